@@ -1,0 +1,71 @@
+PREFIX ?= /usr
+PROFILE ?= release
+# The end-to-end tests run this binary. When it is given, make does not build one for them.
+DRAINLOCK_BINARY ?=
+PYTEST_FLAGS ?= --numprocesses 2 --dist worksteal
+
+BINARY = target/$(PROFILE:dev=debug)/drainlock
+SYSTEMD = $(DESTDIR)$(PREFIX)/lib/systemd
+SHARE = $(DESTDIR)$(PREFIX)/share
+VENV = .cache/venv/bin
+PYTEST = scripts/isolated pytest $(PYTEST_FLAGS)
+
+.PHONY: build install test quick lint bench demo setup node-image debug-binary
+
+build:
+	cargo build --release --locked
+
+# Built only if missing, so that `sudo make install` needs no cargo.
+target/%/drainlock:
+	cargo build --locked --profile $(*:debug=dev)
+
+install: $(BINARY)
+	install -D -m 755 $(BINARY) $(DESTDIR)$(PREFIX)/bin/drainlock
+	install -D -m 644 -t $(SYSTEMD)/system systemd/drainlock.service
+	install -D -m 644 -t $(SYSTEMD)/system/cri-containerd-.scope.d systemd/cri-containerd-.scope.d/drainlock.conf
+	install -D -m 644 -t $(SYSTEMD)/logind.conf.d systemd/logind.conf.d/zz-drainlock.conf
+	install -D -m 644 -t $(SYSTEMD)/catalog systemd/drainlock.catalog
+	set -e; generated=$$(mktemp -d); trap 'rm -r "$$generated"' EXIT; \
+	$(abspath $(BINARY)) generate "$$generated"; \
+	install -D -m 644 -t $(SHARE)/man/man1 "$$generated"/man/*.1; \
+	install -D -m 644 "$$generated"/completions/drainlock.bash $(SHARE)/bash-completion/completions/drainlock; \
+	install -D -m 644 -t $(SHARE)/zsh/vendor-completions "$$generated"/completions/_drainlock; \
+	install -D -m 644 -t $(SHARE)/fish/vendor_completions.d "$$generated"/completions/drainlock.fish
+	@printf '%s\n' '' 'Installed. To start it, run as root:' \
+	    '  systemctl daemon-reload' \
+	    '  systemctl kill --signal=HUP systemd-logind' \
+	    '  journalctl --update-catalog' \
+	    '  systemctl enable --now drainlock'
+
+test: node-image debug-binary
+	cargo test --locked
+	$(PYTEST)
+
+quick: debug-binary
+	cargo test --locked
+	$(PYTEST) tests/cluster
+
+lint: setup
+	cargo fmt --check
+	cargo clippy --locked --all-targets -- -D warnings
+	shellcheck --external-sources .ci/run scripts/* tests/testbed/guest/usr/local/sbin/*
+	$(VENV)/ruff check
+	$(VENV)/ruff format --check
+	$(VENV)/mypy
+
+bench: setup
+	$(if $(DRAINLOCK_BINARY),,cargo build --release --locked)
+	cd tests && DRAINLOCK_BINARY=$(abspath $(or $(DRAINLOCK_BINARY),target/release/drainlock)) \
+	    ../scripts/isolated python -m bench
+
+demo: node-image debug-binary
+	PYTHONPATH=tests scripts/isolated python -m demo
+
+setup:
+	@scripts/setup
+
+node-image: setup
+	@scripts/setup-node-image
+
+debug-binary: setup
+	$(if $(DRAINLOCK_BINARY),,cargo build --locked)

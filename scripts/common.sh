@@ -1,0 +1,22 @@
+# shellcheck shell=bash
+# Sourced by the other scripts: where things are, and how to talk to the user.
+
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+cache=$root/.cache
+mkdir -p "$cache"
+
+# Debian leaves ip and mkfs.ext4 off an ordinary user's PATH.
+export PATH=$PATH:/usr/sbin:/sbin
+
+say() { echo "==> $*" >&2; }
+
+die() {
+    echo "error: $*" >&2
+    exit 1
+}
+
+# Runs that share a checkout take turns at filling its cache.
+lock_cache() {
+    exec 9>"$cache/$1.lock"
+    flock --wait 1800 9 || die "another run has held $cache/$1.lock for 30 minutes"
+}

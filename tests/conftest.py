@@ -1,0 +1,80 @@
+"""Fixtures for every end-to-end test."""
+
+from collections.abc import Callable, Generator, Iterator
+from typing import Any
+
+import pytest
+
+from testbed.cluster import Cluster
+from testbed.control_plane import ControlPlane
+from testbed.daemon import Daemon
+from testbed.network import require_isolation
+from testbed.pretend_kubelet import PretendKubelet
+
+ShowOnFailure = Callable[[str, Callable[[], str]], None]
+_LOGS = pytest.StashKey[list[tuple[str, Callable[[], str]]]]()
+
+
+def pytest_configure() -> None:
+    try:
+        require_isolation()
+    except RuntimeError as error:
+        raise pytest.UsageError(error) from None
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(
+    item: pytest.Item,
+) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+    report = yield
+    if report.failed and report.when != "teardown":
+        report.sections += [(title, read()) for title, read in item.stash.get(_LOGS, [])]
+    return report
+
+
+@pytest.fixture
+def show_on_failure(request: pytest.FixtureRequest) -> ShowOnFailure:
+    """show_on_failure(title, read) adds a log to the test's report, should it fail."""
+    logs = request.node.stash.setdefault(_LOGS, [])
+    return lambda title, read: logs.append((title, read))
+
+
+@pytest.fixture(scope="session")
+def control_plane(tmp_path_factory: pytest.TempPathFactory) -> Iterator[ControlPlane]:
+    with ControlPlane(tmp_path_factory.mktemp("control-plane")) as control_plane:
+        yield control_plane
+
+
+@pytest.fixture(scope="session")
+def pretend_kubelet(control_plane: ControlPlane) -> Iterator[PretendKubelet]:
+    with PretendKubelet(control_plane.api) as kubelet:
+        yield kubelet
+
+
+@pytest.fixture
+def cluster(control_plane: ControlPlane, pretend_kubelet: PretendKubelet) -> Iterator[Cluster]:
+    with Cluster(control_plane, pretend_kubelet) as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def drainlock(cluster: Cluster, show_on_failure: ShowOnFailure) -> Iterator[Callable[..., Daemon]]:
+    """drainlock(node, config="", imds=URL, aws=URL, env={}) starts a daemon as that node.
+
+    A node of None is the administrator. `kubeconfig=` replaces the node's own, and with
+    `start=False` the result only serves for `cli`.
+    """
+    daemons: list[Daemon] = []
+
+    def install(node: str | None, config: str = "", start: bool = True, **options: Any) -> Daemon:
+        options.setdefault("kubeconfig", cluster.control_plane.kubeconfig(node))
+        daemon = Daemon(config=config, **options)
+        daemons.append(daemon)
+        show_on_failure(f"drainlock as {node or 'the administrator'}", lambda: daemon.log)
+        if start:
+            daemon.start()
+        return daemon
+
+    yield install
+    for daemon in daemons:
+        daemon.close()

@@ -1,0 +1,61 @@
+"""What nodes asked of the API server, as the server itself recorded it."""
+
+import json
+import threading
+from collections import defaultdict
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+
+POLICY = {
+    "apiVersion": "audit.k8s.io/v1",
+    "kind": "Policy",
+    "omitStages": ["RequestReceived"],
+    "rules": [{"level": "Metadata", "userGroups": ["system:nodes"]}],
+}
+
+
+@dataclass(frozen=True)
+class Request:
+    verb: str  # get, list, watch, create, update, patch or delete
+    resource: str
+    subresource: str
+    name: str
+    code: int
+    time: float  # when it arrived, on the clock of time.time()
+    uri: str
+    user_agent: str
+
+
+class AuditLog:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        path.touch()
+        self._offset = 0
+        self._lock = threading.Lock()
+        # By audit id, since a watch is logged both when it starts and when it ends.
+        self._by_user: dict[str, dict[str, Request]] = defaultdict(dict)
+
+    def requests(self, user: str) -> list[Request]:
+        with self._lock:
+            self._read_new_lines()
+            return sorted(self._by_user[user].values(), key=lambda request: request.time)
+
+    def _read_new_lines(self) -> None:
+        with self.path.open("rb") as log:
+            log.seek(self._offset)
+            lines = [line for line in log if line.endswith(b"\n")]
+        self._offset += sum(map(len, lines))
+        for event in map(json.loads, lines):
+            target = event.get("objectRef", {})
+            arrived = event["requestReceivedTimestamp"].replace("Z", "+00:00")
+            self._by_user[event["user"]["username"]][event["auditID"]] = Request(
+                verb=event["verb"],
+                resource=target.get("resource", ""),
+                subresource=target.get("subresource", ""),
+                name=target.get("name", ""),
+                code=event.get("responseStatus", {}).get("code", 0),
+                time=datetime.fromisoformat(arrived).timestamp(),
+                uri=event["requestURI"],
+                user_agent=event.get("userAgent", ""),
+            )
