@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import pytest
-from cfnlint.decode import cfn_yaml
+from cfnlint.decode import cfn_yaml  # type: ignore[import-untyped]
 
 AWS = Path(__file__).parent.parent / "packaging/aws"
 GROUP_ARN = "arn:aws:autoscaling:REGION:ACCOUNT:autoScalingGroup:*:autoScalingGroupName/GROUP"
@@ -41,7 +41,9 @@ run "plan" {
 
 def run(*command: str | Path, **environment: str) -> str:
     env = {"PATH": os.environ["PATH"], **environment}
-    done = subprocess.run(command, env=env, capture_output=True, text=True, timeout=300, check=False)
+    done = subprocess.run(
+        command, env=env, capture_output=True, text=True, timeout=300, check=False
+    )
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
 
@@ -94,7 +96,9 @@ def test_the_json_policy_is_the_least() -> None:
 
 
 def test_the_template_passes_cfn_lint() -> None:
-    findings = run("cfn-lint", "--include-checks=I", "--format=json", "--", AWS / "cloudformation.yaml")
+    findings = run(
+        "cfn-lint", "--include-checks=I", "--format=json", "--", AWS / "cloudformation.yaml"
+    )
     assert json.loads(findings) == []
 
 

@@ -1,4 +1,4 @@
-"""The AWS stand-ins are as strict as the services, or the tests that use them would show nothing."""
+"""The AWS stand-ins are as strict as the services, or tests on them would show nothing."""
 
 import json
 import time
@@ -62,14 +62,8 @@ def call(
         "InstanceId": INSTANCE,
         **params,
     }
-    _, body = send(
-        aws.url, "POST", "/", {"Authorization": authorization}, urlencode(form)
-    )
-    return {
-        e.tag.partition("}")[2]: e.text
-        for e in ElementTree.fromstring(body).iter()
-        if e.text
-    }
+    _, body = send(aws.url, "POST", "/", {"Authorization": authorization}, urlencode(form))
+    return {e.tag.partition("}")[2]: e.text for e in ElementTree.fromstring(body).iter() if e.text}
 
 
 @pytest.fixture
@@ -102,9 +96,7 @@ def test_imds_answers_only_with_its_own_token(ipv6: bool) -> None:
         ({TTL_HEADER: "60", "X-Forwarded-For": "10.0.0.1"}, 403),
     ],
 )
-def test_imds_refuses_a_bad_token_request(
-    imds: Imds, headers: dict[str, str], status: int
-) -> None:
+def test_imds_refuses_a_bad_token_request(imds: Imds, headers: dict[str, str], status: int) -> None:
     assert send(imds.url, "PUT", TOKEN, headers)[0] == status
 
 
@@ -196,6 +188,4 @@ def test_throttling_ends_and_denial_names_the_action(aws: AutoScaling) -> None:
 
 def test_auto_scaling_needs_a_signature_for_its_own_service(aws: AutoScaling) -> None:
     assert send(aws.url, "POST", "/", {}, f"Action={DESCRIBE_INSTANCES}")[0] == 403
-    assert (
-        call(aws, DESCRIBE_INSTANCES, service="sts")["Code"] == "SignatureDoesNotMatch"
-    )
+    assert call(aws, DESCRIBE_INSTANCES, service="sts")["Code"] == "SignatureDoesNotMatch"

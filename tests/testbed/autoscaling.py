@@ -86,11 +86,7 @@ class _Instance:
     state: str = "InService"
 
     def waiting(self) -> list[_Action]:
-        return [
-            action
-            for action in self.actions.values()
-            if action.fate().state == "waiting"
-        ]
+        return [action for action in self.actions.values() if action.fate().state == "waiting"]
 
     def lifecycle_state(self) -> str:
         if self.state in ("Terminating", "Warmed:Pending"):
@@ -319,9 +315,7 @@ def _signed_region(request: HttpRequest) -> str:
         )
     scope = _AUTHORIZATION.fullmatch(request.headers["Authorization"])
     if scope is None:
-        raise _AwsError(
-            400, "IncompleteSignature", "The Authorization header is not SigV4"
-        )
+        raise _AwsError(400, "IncompleteSignature", "The Authorization header is not SigV4")
     if scope["service"] != "autoscaling":
         raise _AwsError(
             403,
@@ -346,17 +340,11 @@ def _list_param(params: dict[str, str], name: str) -> list[str]:
 
 
 def _elements(fields: Mapping[str, object]) -> str:
-    return "".join(
-        f"<{name}>{escape(str(value))}</{name}>" for name, value in fields.items()
-    )
+    return "".join(f"<{name}>{escape(str(value))}</{name}>" for name, value in fields.items())
 
 
 def _members(name: str, members: Sequence[Mapping[str, object]]) -> str:
-    return (
-        f"<{name}>"
-        + "".join(f"<member>{_elements(m)}</member>" for m in members)
-        + f"</{name}>"
-    )
+    return f"<{name}>" + "".join(f"<member>{_elements(m)}</member>" for m in members) + f"</{name}>"
 
 
 def _success(action: str, result: str) -> HttpReply:

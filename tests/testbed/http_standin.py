@@ -51,13 +51,11 @@ class HttpStandIn(ABC):
         """The service's own time, as in its Date header."""
         return time.time() + self.skew
 
-    def __enter__(self: _Self) -> _Self:  # noqa: PYI019 (typing.Self needs Python 3.11)
+    def __enter__(self: _Self) -> _Self:
         self._server = _Server(self, self._ipv6)
         self.port: int = self._server.server_address[1]
         self.url = f"http://{'[::1]' if self._ipv6 else '127.0.0.1'}:{self.port}"
-        threading.Thread(
-            target=self._server.serve_forever, args=(0.05,), daemon=True
-        ).start()
+        threading.Thread(target=self._server.serve_forever, args=(0.05,), daemon=True).start()
         return self
 
     def __exit__(self, *_: object) -> None:

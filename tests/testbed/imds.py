@@ -78,9 +78,7 @@ class Imds(HttpStandIn):
         with self._changed:
             if _relative(path) == MAINTENANCE:
                 self._events = {}
-            self._bodies[_relative(path)] = (
-                body.encode() if isinstance(body, str) else body
-            )
+            self._bodies[_relative(path)] = body.encode() if isinstance(body, str) else body
 
     def clear(self, path: str) -> None:
         """Answer 404 at `path`."""
@@ -97,9 +95,7 @@ class Imds(HttpStandIn):
 
     def rebalance(self, seconds_ago: float = 0) -> None:
         """Recommend a rebalance."""
-        self.set(
-            REBALANCE, json.dumps({"noticeTime": _rfc3339(self.now() - seconds_ago)})
-        )
+        self.set(REBALANCE, json.dumps({"noticeTime": _rfc3339(self.now() - seconds_ago)}))
 
     def maintenance(
         self,
@@ -174,10 +170,7 @@ class Imds(HttpStandIn):
             return HttpReply(405)
         if path == TOKEN:
             return self._issue_token(request.headers.get(TTL_HEADER, ""))
-        if (
-            self._token_expiries.get(request.headers.get(TOKEN_HEADER, ""), 0)
-            <= time.monotonic()
-        ):
+        if self._token_expiries.get(request.headers.get(TOKEN_HEADER, ""), 0) <= time.monotonic():
             return HttpReply(401)
         if path not in self._bodies:
             return HttpReply(404, b"<html><h1>404 - Not Found</h1></html>", "text/html")
