@@ -1,0 +1,298 @@
+//! The one drain: a sequence of stages, each with a time at which it is given up.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::marks::Marks;
+use super::pods::{Pods, Terms};
+use super::slot::{Slot, Want};
+use super::{
+    Action, Claim, Failure, Fleet, LoadBalancers, Mode, Moment, Node, Outcome, Record, Response, Rules, Schedule, Step,
+    Timing, secs,
+};
+
+/// During a shutdown, kubelet can use the time better than a drain that cannot reach the API server.
+const UNREACHABLE: Duration = secs(15);
+const PING: Duration = secs(4);
+const NO_PROGRESS: Duration = secs(300);
+/// How long a write to the Node may hold up a drain that has a deadline.
+const NODE_WRITE: Duration = secs(3);
+/// How long `observe` waits for the pods that it reports on.
+const OBSERVE: Duration = secs(1);
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Stage {
+    #[default]
+    Cordon,
+    Slot,
+    BeforeCommands,
+    LoadBalancersFirst,
+    Evict,
+    LoadBalancers,
+    Volumes,
+    AfterCommands,
+}
+
+pub struct Context<'a> {
+    pub rules: &'a Rules,
+    pub schedule: &'a Schedule,
+    /// The deadlines within which the node may wait for a slot; `None` if nothing keeps it up.
+    pub patience: Option<Schedule>,
+    pub response: Response,
+    pub claim: Claim,
+    pub marks: &'a mut Marks,
+    pub slot: &'a Slot,
+    pub fleet: Option<&'a Fleet>,
+    /// Something waits for this drain: the machine, a hook or a person.
+    pub awaited: bool,
+    /// During a shutdown, since when the API server has not answered.
+    pub silent_since: Option<Moment>,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Drain {
+    pub stage: Stage,
+    entered: Moment,
+    pub turn: Option<Moment>,
+    pub mode: Mode,
+    pub pods: Pods,
+    takes_slot: bool,
+    excluded: Option<Moment>,
+    /// The commands that have been started: a crash must not run them twice.
+    commands_begun: Vec<Timing>,
+    #[serde(skip)]
+    commands_running: Option<Timing>,
+    /// When the Node was first seen, of late.
+    #[serde(skip)]
+    sighted: Option<Moment>,
+}
+
+impl Drain {
+    pub fn new(now: Moment, mode: Mode) -> Drain {
+        Drain { entered: now, mode, ..Drain::default() }
+    }
+
+    /// Goes through the stages again. On a node that is still empty and cordoned, none does anything.
+    pub fn look_again(&mut self, now: Moment) {
+        (self.stage, self.entered, self.turn, self.takes_slot) = (Stage::Cordon, now, None, false);
+    }
+
+    pub fn stop(&mut self, step: &mut Step) {
+        self.stop_commands(step);
+        self.pods.forget();
+        self.sighted = None;
+    }
+
+    fn stop_commands(&mut self, step: &mut Step) {
+        if self.commands_running.take().is_some() {
+            step.act(Action::StopCommands);
+        }
+    }
+
+    pub fn commands_done(&mut self, timing: Timing) {
+        self.commands_running.take_if(|running| *running == timing);
+    }
+
+    pub fn slot_wanted(&self) -> Want {
+        match self.stage {
+            _ if !self.takes_slot => Want::Nothing,
+            Stage::Cordon | Stage::Slot => Want::Turn,
+            _ => Want::Now,
+        }
+    }
+
+    /// Returns the outcome once there is one.
+    pub fn advance(&mut self, step: &mut Step, cx: &mut Context) -> Option<Outcome> {
+        if let Some(outcome) = self.give_up(step, cx) {
+            return Some(outcome);
+        }
+        let known = self.learn_mode(step, cx);
+        if self.mode == Mode::Observe {
+            return self.observe(step, cx);
+        }
+        if !known {
+            return None;
+        }
+        while self.stage_is_over(step, cx) {
+            let next = match self.stage {
+                Stage::Cordon if cx.response < Response::Drain => return Some(Outcome::Cordoned),
+                Stage::Cordon => Stage::Slot,
+                Stage::Slot => Stage::BeforeCommands,
+                Stage::BeforeCommands => Stage::LoadBalancersFirst,
+                Stage::LoadBalancersFirst => Stage::Evict,
+                Stage::Evict => Stage::LoadBalancers,
+                Stage::LoadBalancers => Stage::Volumes,
+                Stage::Volumes => Stage::AfterCommands,
+                Stage::AfterCommands => return Some(self.conclude(step)),
+            };
+            (self.stage, self.entered) = (next, step.now);
+            if next == Stage::BeforeCommands {
+                // The turn starts `max_wait`, so the schedule must be drawn up again.
+                self.turn = Some(step.now);
+                step.store_first = true;
+                return None;
+            }
+        }
+        None
+    }
+
+    fn conclude(&mut self, step: &mut Step) -> Outcome {
+        if self.pods.ledger.close(step) { Outcome::Incomplete } else { Outcome::Drained }
+    }
+
+    fn give_up(&mut self, step: &mut Step, cx: &mut Context) -> Option<Outcome> {
+        let nothing_there = match cx.marks.absent() {
+            Some(Failure::NoKubeconfig) => !self.pods.are_listed(),
+            Some(_) => self.stage == Stage::Cordon,
+            None => false,
+        };
+        if nothing_there && (cx.awaited || step.reached(cx.schedule.end())) {
+            return Some(Outcome::NoNode);
+        }
+        let time_is_up = step.reached(cx.schedule.end());
+        if time_is_up && self.pods.are_listed() && self.stage >= Stage::Evict {
+            return Some(self.conclude(step));
+        }
+        if time_is_up || step.reached(cx.silent_since.map(|since| since + UNREACHABLE)) {
+            self.pods.ledger.close(step);
+            return Some(Outcome::Unreachable);
+        }
+        // A watch that has gone silent looks just like pods that take their time.
+        if self.pods.are_listed() && self.sighted.is_some() && step.reached(cx.silent_since.map(|since| since + PING)) {
+            cx.marks.ping(step);
+        }
+        None
+    }
+
+    /// Returns whether every place that can say `observe` has been heard, or has had its chance.
+    fn learn_mode(&mut self, step: &mut Step, cx: &Context) -> bool {
+        if cx.marks.current().is_some() || (cx.marks.absent().is_some() && self.stage > Stage::Cordon) {
+            self.sighted.get_or_insert(step.now);
+        }
+        let label = cx.marks.last_seen().filter(|_| self.sighted.is_some()).and_then(Node::mode);
+        let settings = (Some(cx.rules.mode), "the settings");
+        let places = [
+            (cx.fleet.and_then(|fleet| fleet.mode), "ConfigMap drainlock-fleet"),
+            (label, "the Node's label"),
+            settings,
+        ];
+        let (mode, set_by) = places.into_iter().max_by_key(|(mode, _)| *mode).unwrap_or(settings);
+        let patience = if cx.schedule.is_near(step.now) { Duration::from_millis(500) } else { secs(2) };
+        let known = self.sighted.is_some_and(|sighted| cx.fleet.is_some() || step.reached(sighted + patience));
+        let mode = mode.unwrap_or_default();
+        if mode != self.mode && (known || mode == Mode::Observe) {
+            self.mode = mode;
+            step.record(Record::ModeApplies { mode, set_by });
+        }
+        known
+    }
+
+    fn observe(&mut self, step: &mut Step, cx: &Context) -> Option<Outcome> {
+        if self.stage <= Stage::Slot && cx.response == Response::Drain {
+            if !self.pods.are_listed() && !step.reached(self.entered + OBSERVE) {
+                return None;
+            }
+            for pod in self.pods.to_drain(cx.rules).cloned().collect::<Vec<_>>() {
+                if self.pods.ledger.state(&pod.id.uid).is_none() && self.pods.ledger.admit(&pod, false) {
+                    step.record(Record::WouldEvict(pod.id));
+                }
+            }
+        }
+        Some(Outcome::Observed)
+    }
+
+    fn stage_is_over(&mut self, step: &mut Step, cx: &mut Context) -> bool {
+        let exclude = self.wants_exclusion(step, cx);
+        let marked =
+            cx.marks.claim(step, &cx.claim, exclude) || (cx.marks.absent().is_some() && self.stage > Stage::Cordon);
+        if exclude && marked {
+            self.excluded.get_or_insert(step.now);
+        }
+        let graces = |pods: &Pods| pods.to_drain(cx.rules).map(|pod| pod.grace).collect::<Vec<_>>();
+        let start_by = |pods: &Pods| cx.schedule.evictions_start_by(graces(pods).into_iter().max().unwrap_or_default());
+        match self.stage {
+            // With no deadline, pods evicted from a node that is not cordoned would only come back.
+            Stage::Cordon => {
+                marked || (cx.schedule.end().is_some() && step.reached(self.sighted.map(|at| at + NODE_WRITE)))
+            }
+            Stage::Slot => self.pods.are_listed() && self.has_turn(step, cx, &graces(&self.pods)),
+            Stage::BeforeCommands => {
+                self.commands(step, Timing::Before, cx.rules.before_commands, start_by(&self.pods))
+            }
+            Stage::LoadBalancersFirst if cx.rules.load_balancers != LoadBalancers::Before => true,
+            Stage::LoadBalancersFirst => self.exclusion_has_spread(step, cx) || step.reached(start_by(&self.pods)),
+            Stage::Evict => self.evict(step, cx),
+            Stage::LoadBalancers => {
+                cx.rules.load_balancers != LoadBalancers::After || self.exclusion_has_spread(step, cx)
+            }
+            Stage::Volumes if self.mode == Mode::Teardown => true,
+            Stage::Volumes => {
+                let Pods { volumes, ledger, .. } = &mut self.pods;
+                let is_gone = |uid: &str| ledger.state(uid) == Some(super::PodState::Gone);
+                volumes.wait(step, is_gone, cx.schedule.cut_short(self.entered, cx.rules.volume_timeout))
+            }
+            Stage::AfterCommands => self.commands(step, Timing::After, cx.rules.after_commands, cx.schedule.end()),
+        }
+    }
+
+    /// Never with the cordon: a whole group that waits for its turn would lose its ingress.
+    fn wants_exclusion(&self, step: &mut Step, cx: &Context) -> bool {
+        match cx.rules.load_balancers {
+            LoadBalancers::Leave => false,
+            LoadBalancers::Before => self.stage > Stage::Slot,
+            LoadBalancers::After => {
+                let in_time = cx.schedule.last_safe_moment(cx.rules.load_balancer_delay.max(secs(1)));
+                self.stage > Stage::Evict || (self.stage > Stage::Slot && step.reached(in_time))
+            }
+        }
+    }
+
+    fn exclusion_has_spread(&self, step: &mut Step, cx: &Context) -> bool {
+        match self.excluded {
+            Some(at) => step.reached(at + cx.rules.load_balancer_delay),
+            None => step.reached(self.entered + NODE_WRITE),
+        }
+    }
+
+    fn has_turn(&mut self, step: &mut Step, cx: &Context, graces: &[Duration]) -> bool {
+        self.takes_slot = !graces.is_empty() && self.mode != Mode::Teardown;
+        let limited = self.takes_slot && cx.fleet.is_none_or(Fleet::has_limits) && !cx.slot.is_granted();
+        let Some(patience) = cx.patience.as_ref().filter(|_| limited) else { return true };
+        let needed = step.reached(patience.turn_needed_by(graces));
+        if needed {
+            step.record(Record::OutOfPatience);
+        }
+        needed
+    }
+
+    fn evict(&mut self, step: &mut Step, cx: &Context) -> bool {
+        let terms =
+            Terms { rules: cx.rules, schedule: cx.schedule, mode: self.mode, shutting_down: cx.silent_since.is_some() };
+        let done = self.pods.advance(step, &terms);
+        self.takes_slot &= self.mode != Mode::Teardown;
+        if self.takes_slot && !cx.slot.is_out() && step.reached(self.entered.max(self.pods.progress()) + NO_PROGRESS) {
+            self.takes_slot = false;
+            step.record(Record::Yielded);
+        }
+        done
+    }
+
+    fn commands(&mut self, step: &mut Step, timing: Timing, allowed: Duration, limit: Option<Moment>) -> bool {
+        let until = limit.map_or(self.entered + allowed, |limit| limit.min(self.entered + allowed));
+        if until > step.now && !self.commands_begun.contains(&timing) {
+            self.commands_begun.push(timing);
+            self.commands_running = Some(timing);
+            step.store_first = true;
+            step.act(Action::RunCommands { timing, until });
+        }
+        if self.commands_running.is_some() && step.reached(until) {
+            step.record(Record::Trouble(
+                "there is no more time for commands; the one that was running is killed".into(),
+            ));
+            self.stop_commands(step);
+        }
+        self.commands_running.is_none()
+    }
+}

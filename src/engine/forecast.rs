@@ -1,0 +1,65 @@
+//! What a drain would do with a pod, by the rules that the drain itself follows.
+
+use std::time::Duration;
+
+use serde::Serialize;
+
+use super::{AtDeadline, Mode, Now, Pod, Refusal, Rules, Schedule, Stays};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Fate {
+    Stays,
+    Stopping,
+    Evicted,
+    /// Left to finish by itself.
+    Waits,
+    Blocked,
+    /// Deleted at once, in `teardown` mode.
+    Deleted,
+    /// The API server gave no verdict.
+    Unknown,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Forecast {
+    pub fate: Fate,
+    pub stays: Option<Stays>,
+    /// From the notice until it is told to stop regardless, if nothing changes.
+    pub forced_after: Option<Duration>,
+    /// What it gets, if that is less than it asks for.
+    pub grace_cut_to: Option<Duration>,
+}
+
+impl Forecast {
+    /// `refusal` is what a dry run of its eviction met; `schedule` starts at `now`.
+    pub fn of(
+        pod: &Pod,
+        refusal: Option<&Refusal>,
+        rules: &Rules,
+        mode: Mode,
+        schedule: &Schedule,
+        now: Now,
+    ) -> Forecast {
+        let stays = pod.stays(rules);
+        let alone_until =
+            pod.left_alone_until(rules).filter(|until| *until > now.wall).map(|until| now.moment_of(until));
+        let last_safe_moment = schedule.last_safe_moment(pod.grace);
+        let overrides = rules.at_deadline == AtDeadline::Delete;
+        let (fate, told) = match refusal {
+            _ if stays.is_some() => (Fate::Stays, None),
+            _ if pod.terminating.is_some() => (Fate::Stopping, None),
+            _ if mode == Mode::Teardown => (Fate::Deleted, Some(now.moment)),
+            Some(refusal) if refusal.is_verdict() => (Fate::Blocked, last_safe_moment.filter(|_| overrides)),
+            _ if alone_until.is_some() => (Fate::Waits, last_safe_moment.min(alone_until)),
+            Some(_) => (Fate::Unknown, None),
+            None => (Fate::Evicted, Some(now.moment)),
+        };
+        Forecast {
+            fate,
+            stays,
+            forced_after: told.filter(|_| matches!(fate, Fate::Blocked | Fate::Waits)).map(|at| at.since(now.moment)),
+            grace_cut_to: told.map(|at| schedule.grace(at, pod.grace)).filter(|grace| *grace < pod.grace),
+        }
+    }
+}

@@ -1,0 +1,196 @@
+//! Auto Scaling's lifecycle hooks: keeps ours alive during the drain, then completes them.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Action, Call, HookCall, Moment, Record, Rules, Step, Window, secs};
+
+/// EKS drains under these by itself.
+const EKS_HOOKS: [&str; 2] = ["Terminate-LC-Hook", "Launch-LC-Hook"];
+/// A hook's clock may have started this long before a poll showed the target state.
+const SEEN_LATE: Duration = secs(3);
+const LONGEST_BEAT: Duration = secs(60);
+/// Load balancers deregister before the action begins, which can take this long.
+const ACTION_BEGINS_WITHIN: Duration = secs(3900);
+/// How long a node waits to learn whether a hook keeps it up, before it assumes that none does.
+const LOOKUP: Duration = secs(20);
+
+/// A terminating hook of the instance's group.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct HookTerms {
+    pub name: String,
+    pub heartbeat_seconds: u64,
+    pub global_seconds: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum HookFailure {
+    #[error("the instance's role is not allowed autoscaling:{0}; attach the policy in packaging/aws")]
+    Denied(&'static str),
+    /// Not begun, or already over.
+    #[error("no lifecycle action is waiting")]
+    NoAction,
+    #[error("{0}")]
+    Unavailable(String),
+}
+
+/// `*` stands for any run of characters.
+pub fn is_ours(patterns: &[String], name: &str) -> bool {
+    let matches = |pattern: &String| {
+        let Some((head, tail)) = pattern.split_once('*') else { return pattern == name };
+        let (middle, tail) = tail.rsplit_once('*').unwrap_or(("", tail));
+        let rest = name.strip_prefix(head).and_then(|rest| rest.strip_suffix(tail));
+        middle.split('*').fold(rest, |rest, part| Some(rest?.split_once(part)?.1)).is_some()
+    };
+    !EKS_HOOKS.contains(&name) && patterns.iter().any(matches)
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Hooks {
+    since: Moment,
+    /// `None` until the group has been looked up.
+    ours: Option<Vec<Hook>>,
+    #[serde(skip)]
+    lookup: Call,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+struct Hook {
+    terms: HookTerms,
+    /// When the last heartbeat that was accepted had been sent.
+    beat: Option<Moment>,
+    /// Since when its expiry counts as the deadline.
+    failing: Option<Moment>,
+    over: bool,
+    #[serde(skip)]
+    call: Call,
+    #[serde(skip)]
+    sent: Moment,
+    #[serde(skip)]
+    beats_denied: bool,
+}
+
+impl Hook {
+    fn timeout(&self) -> Duration {
+        secs(self.terms.heartbeat_seconds)
+    }
+}
+
+impl Hooks {
+    pub fn new(since: Moment) -> Hooks {
+        Hooks { since, ours: None, lookup: Call::default() }
+    }
+
+    fn waiting(&self) -> impl Iterator<Item = &Hook> {
+        self.ours.iter().flatten().filter(|hook| !hook.over)
+    }
+
+    pub fn is_looking(&self, step: &mut Step) -> bool {
+        self.ours.is_none() && !step.reached(self.since + LOOKUP)
+    }
+
+    pub fn hold_the_machine(&self) -> bool {
+        self.waiting().next().is_some()
+    }
+
+    pub fn are_done(&self) -> bool {
+        self.ours.is_some() && !self.hold_the_machine()
+    }
+
+    /// The limits that Auto Scaling sets, and from the node's turn on the one that we set.
+    pub fn windows(&self, rules: &Rules, turn: Option<Moment>) -> Vec<Window> {
+        let start = self.since - SEEN_LATE;
+        let mut windows = Vec::new();
+        for hook in self.waiting() {
+            let global = start + secs(hook.terms.global_seconds);
+            windows.push(Window { since: turn.unwrap_or(self.since).max(self.since), deadline: global });
+            windows.extend(
+                hook.failing.map(|since| Window { since, deadline: hook.beat.unwrap_or(start) + hook.timeout() }),
+            );
+            windows.extend(
+                turn.map(|turn| turn.max(self.since)).map(|since| Window { since, deadline: since + rules.max_wait }),
+            );
+        }
+        windows
+    }
+
+    pub fn found(&mut self, step: &mut Step, rules: &Rules, result: Result<Vec<HookTerms>, HookFailure>) {
+        let all = match result {
+            Ok(all) => all,
+            Err(failure) => {
+                step.record(Record::Trouble(format!("cannot look up lifecycle hooks: {failure}")));
+                match failure {
+                    HookFailure::Unavailable(_) => self.lookup.failed(step, secs(30)),
+                    _ => self.ours = Some(Vec::new()),
+                }
+                return;
+            }
+        };
+        let (ours, others): (Vec<_>, Vec<_>) = all.into_iter().partition(|terms| is_ours(&rules.hooks, &terms.name));
+        let names = |hooks: &[HookTerms]| hooks.iter().map(|terms| terms.name.clone()).collect();
+        step.announce(Record::HooksFound { ours: names(&ours), others: names(&others) });
+        let hook = |terms| Hook {
+            terms,
+            beat: None,
+            failing: None,
+            over: false,
+            call: Call::default(),
+            sent: step.now,
+            beats_denied: false,
+        };
+        self.ours = Some(ours.into_iter().map(hook).collect());
+    }
+
+    pub fn answered(&mut self, step: &mut Step, name: &str, call: HookCall, result: Result<(), HookFailure>) {
+        let Some(hook) = self.ours.iter_mut().flatten().find(|hook| hook.terms.name == name) else { return };
+        let failure = match (result, call) {
+            (Ok(()), HookCall::Heartbeat) => {
+                step.store_first |= hook.beat.is_none();
+                (hook.beat, hook.failing) = (Some(hook.sent), None);
+                return hook.call.succeeded();
+            }
+            (Ok(()), HookCall::Complete) => {
+                hook.over = true;
+                return step.announce(Record::HookCompleted(name.to_owned()));
+            }
+            (Err(HookFailure::NoAction), _) if hook.beat.is_none() && step.now < self.since + ACTION_BEGINS_WITHIN => {
+                return hook.call.failed(step, secs(10).min(hook.timeout() / 3));
+            }
+            (Err(failure), _) => failure,
+        };
+        let verb = if call == HookCall::Heartbeat { "extend" } else { "complete" };
+        step.record(Record::Trouble(format!("cannot {verb} lifecycle hook {name}: {failure}")));
+        match (failure, call) {
+            (HookFailure::Unavailable(_), _) => {
+                // One throttled call must not cut any pod's grace.
+                if step.now >= hook.beat.unwrap_or(self.since) + hook.timeout() / 2 {
+                    hook.failing.get_or_insert(step.now);
+                }
+                hook.over = step.now >= self.since + secs(hook.terms.global_seconds);
+                hook.call.failed(step, secs(10).min(hook.timeout() / 10));
+            }
+            (HookFailure::Denied(_), HookCall::Heartbeat) => {
+                hook.failing.get_or_insert(step.now);
+                hook.beats_denied = true;
+                hook.call.succeeded();
+            }
+            _ => hook.over = true,
+        }
+    }
+
+    pub fn advance(&mut self, step: &mut Step, complete: bool) {
+        if self.ours.is_none() && self.lookup.start(step) {
+            step.act(Action::FindHooks);
+        }
+        for hook in self.ours.iter_mut().flatten().filter(|hook| !hook.over) {
+            let interval = LONGEST_BEAT.min(hook.timeout() / 3).max(secs(1));
+            let due = complete || (!hook.beats_denied && hook.beat.is_none_or(|beat| step.reached(beat + interval)));
+            if due && hook.call.start(step) {
+                hook.sent = step.now;
+                let call = if complete { HookCall::Complete } else { HookCall::Heartbeat };
+                step.act(Action::CallHook { name: hook.terms.name.clone(), call });
+            }
+        }
+    }
+}

@@ -1,0 +1,265 @@
+//! All live notices as one incident: one drain, one report, and one release of what waits for them.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::drain::{Context, Drain};
+use super::hook::Hooks;
+use super::marks::Marks;
+use super::slot::{Slot, Want};
+use super::{
+    Action, Claim, Fleet, Kind, Moment, Notice, NoticeReport, Now, Outcome, Record, Report, Response, Rules, Schedule,
+    Step, Window, secs,
+};
+
+/// The longest that the machine waits for reports, the slot and the hook after the drain.
+const LAST_WORDS: Duration = secs(2);
+/// Bounds the report against a source that flaps.
+const MOST_NOTICES: usize = 32;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Incident {
+    pub id: String,
+    started: Timestamp,
+    notices: Vec<NoticeReport>,
+    live: BTreeSet<Kind>,
+    pub response: Response,
+    pub drain: Drain,
+    pub hooks: Option<Hooks>,
+    /// When the work last came to rest.
+    rested: Option<Moment>,
+    ending: Option<Ending>,
+    #[serde(skip)]
+    pub flushed: bool,
+}
+
+/// What the summary said.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+struct Ending {
+    at: Timestamp,
+    outcome: Outcome,
+    removals: usize,
+}
+
+/// What an incident works with, and what outlives it.
+pub struct Surroundings<'a> {
+    pub rules: &'a Rules,
+    pub live: &'a [Notice],
+    pub boot_id: &'a str,
+    pub marks: &'a mut Marks,
+    pub slot: &'a Slot,
+    pub fleet: Option<&'a Fleet>,
+    pub last_contact: Moment,
+}
+
+/// Whether the machine, Auto Scaling or a person waits for word from us.
+pub fn is_awaited(notice: &Notice) -> bool {
+    notice.hooked
+        || notice.kind == Kind::Shutdown
+        || (notice.kind == Kind::Manual && notice.response == Response::Drain)
+}
+
+impl Incident {
+    pub fn open(step: &mut Step) -> Incident {
+        Incident {
+            id: format!("{:012x}", step.random() >> 16),
+            started: step.clock.wall,
+            notices: Vec::new(),
+            live: BTreeSet::new(),
+            response: Response::Notify,
+            drain: Drain::new(step.now, super::Mode::default()),
+            hooks: None,
+            rested: None,
+            ending: None,
+            flushed: false,
+        }
+    }
+
+    pub fn kind(&self) -> Kind {
+        self.notices.iter().rev().max_by_key(|notice| notice.action).map_or(Kind::Manual, |notice| notice.kind)
+    }
+
+    pub fn is_new(&self) -> bool {
+        self.notices.is_empty()
+    }
+
+    pub fn is_working(&self) -> bool {
+        self.rested.is_none() && self.response >= Response::Cordon
+    }
+
+    pub fn slot_wanted(&self) -> Want {
+        if self.is_working() { self.drain.slot_wanted() } else { Want::Nothing }
+    }
+
+    pub fn join(&mut self, step: &mut Step, notice: &Notice) {
+        let date = |moment: Option<Moment>| moment.map(|moment| step.clock.date_of(moment));
+        let report = NoticeReport {
+            kind: notice.kind,
+            id: notice.id.clone(),
+            detail: notice.detail.clone(),
+            action: notice.response,
+            seen: step.clock.wall,
+            deadline: date(notice.deadline),
+            not_before: date(notice.not_before),
+            not_after: date(notice.not_after),
+        };
+        let left = notice.deadline.map(|deadline| deadline.since(step.now));
+        step.announce(Record::Noticed { notice: report.clone(), left, opens: self.is_new() });
+        if self.notices.len() < MOST_NOTICES {
+            self.notices.push(report);
+        }
+        if notice.hooked && self.hooks.as_ref().is_none_or(Hooks::are_done) {
+            self.hooks = Some(Hooks::new(step.now));
+        }
+        // Someone may have uncordoned the node since it was drained, and now the machine is going.
+        let going = notice.deadline.is_some() || is_awaited(notice);
+        if !self.is_working() && (going || notice.response > self.response) {
+            self.rested = None;
+            self.drain.look_again(step.now);
+        }
+        self.response = self.response.max(notice.response);
+    }
+
+    pub fn note_withdrawals(&mut self, step: &mut Step, live: &[Notice]) {
+        let before = std::mem::replace(&mut self.live, live.iter().map(|notice| notice.kind).collect());
+        for kind in before.difference(&self.live) {
+            step.announce(Record::Withdrawn(*kind));
+        }
+        self.hooks.take_if(|_| !live.iter().any(|notice| notice.hooked));
+    }
+
+    pub fn schedule(&self, rules: &Rules, live: &[Notice]) -> Schedule {
+        let hooks = self.hooks.iter().flat_map(|hooks| hooks.windows(rules, self.drain.turn));
+        Schedule::new(live.iter().filter_map(Notice::window).chain(hooks), rules.margin)
+    }
+
+    /// A node may wait for a slot only while something keeps its machine up.
+    fn patience(&self, step: &mut Step, rules: &Rules, live: &[Notice]) -> Option<Schedule> {
+        let hooks = self.hooks.as_ref();
+        if live.iter().any(|notice| notice.deadline.is_some())
+            || hooks.is_some_and(|hooks| !hooks.hold_the_machine() && !hooks.is_looking(step))
+        {
+            return None;
+        }
+        let drains =
+            live.iter().filter(|notice| notice.kind == Kind::Maintenance && notice.response == Response::Drain);
+        let maintenance = drains.map(|notice| Window {
+            since: notice.seen.unwrap_or(step.now),
+            deadline: notice.not_before.unwrap_or(step.now),
+        });
+        Some(Schedule::new(maintenance.chain(hooks.iter().flat_map(|hooks| hooks.windows(rules, None))), rules.margin))
+    }
+
+    /// Returns whether the machine may go.
+    pub fn advance(&mut self, step: &mut Step, around: &mut Surroundings) -> bool {
+        let awaited = around.live.iter().any(is_awaited);
+        let shutdown = around.live.iter().find(|notice| notice.kind == Kind::Shutdown);
+        if self.is_working() {
+            let turn = self.drain.turn;
+            let mut outcome = self.work(step, around, awaited);
+            if outcome.is_none() && self.drain.turn != turn {
+                outcome = self.work(step, around, awaited);
+            }
+            if let Some(outcome) = outcome {
+                self.rest(step, around, outcome, awaited || self.response == Response::Drain);
+            }
+        } else if self.rested.is_none() && awaited {
+            self.rest(step, around, Outcome::Notified, true);
+        }
+
+        let overdue = step.reached(self.rested.map(|at| at + LAST_WORDS));
+        let reported = overdue || (self.rested.is_some() && self.flushed && around.slot.is_out());
+        if let Some(hooks) = &mut self.hooks {
+            let drained =
+                self.ending.is_some_and(|ending| matches!(ending.outcome, Outcome::Drained | Outcome::Incomplete));
+            let delay = if drained { around.rules.complete_delay } else { Duration::ZERO };
+            let waited = reported && step.reached(self.rested.map(|at| at + delay));
+            hooks.advance(step, waited || (self.rested.is_some() && shutdown.is_some()));
+        }
+        overdue || (reported && self.hooks.as_ref().is_none_or(Hooks::are_done))
+    }
+
+    fn work(&mut self, step: &mut Step, around: &mut Surroundings, awaited: bool) -> Option<Outcome> {
+        let shutdown = around.live.iter().find(|notice| notice.kind == Kind::Shutdown);
+        let mut context = Context {
+            rules: around.rules,
+            schedule: &self.schedule(around.rules, around.live),
+            patience: self.patience(step, around.rules, around.live),
+            response: self.response,
+            claim: Claim::new(self.kind(), &self.id, around.boot_id),
+            marks: around.marks,
+            slot: around.slot,
+            fleet: around.fleet,
+            awaited,
+            silent_since: shutdown.map(|notice| notice.seen.unwrap_or(step.now).max(around.last_contact)),
+        };
+        self.drain.advance(step, &mut context)
+    }
+
+    /// A cordon that nothing waits for is not the end: it lasts as long as its notice.
+    fn rest(&mut self, step: &mut Step, around: &Surroundings, outcome: Outcome, ends: bool) {
+        (self.rested, self.flushed, step.store_first) = (Some(step.now), false, true);
+        self.drain.stop(step);
+        let removals = self.drain.pods.ledger.removals();
+        let news = self.ending.is_none_or(|said| {
+            said.removals != removals
+                || (self.response == Response::Drain && matches!(said.outcome, Outcome::Notified | Outcome::Cordoned))
+        });
+        if ends && news {
+            self.ending = Some(Ending { at: step.clock.wall, outcome, removals });
+            let deadline = self.schedule(around.rules, around.live).deadline();
+            step.announce(Record::Ended(Box::new(self.report(step.clock, deadline))));
+        }
+        step.act(Action::Flush);
+    }
+
+    /// Ends the incident for good, with a summary unless there has been one.
+    pub fn close(mut self, step: &mut Step, outcome: Outcome) {
+        self.drain.stop(step);
+        step.store_first = true;
+        if self.ending.is_none() {
+            let outcome = match self.response {
+                Response::Drain => outcome,
+                Response::Cordon => Outcome::Cordoned,
+                _ => Outcome::Notified,
+            };
+            // When the machine went down is not known, only the last thing that happened before.
+            let pods = self
+                .drain
+                .pods
+                .ledger
+                .reports()
+                .flat_map(|pod| [pod.refused, pod.evicted, pod.forced, pod.gone])
+                .flatten();
+            let last = pods
+                .chain(self.notices.iter().map(|notice| notice.seen))
+                .max()
+                .filter(|_| outcome == Outcome::Interrupted);
+            self.ending = Some(Ending { at: last.unwrap_or(step.clock.wall), outcome, removals: 0 });
+            step.announce(Record::Ended(Box::new(self.report(step.clock, None))));
+        }
+    }
+
+    pub fn report(&self, clock: Now, deadline: Option<Moment>) -> Report {
+        let mut pods: Vec<_> = self.drain.pods.ledger.reports().cloned().collect();
+        pods.sort_by(|a, b| (&a.id.namespace, &a.id.name).cmp(&(&b.id.namespace, &b.id.name)));
+        let ending = self.ending.filter(|_| !self.is_working());
+        Report {
+            id: self.id.clone(),
+            node: None,
+            kind: self.kind(),
+            mode: self.drain.mode,
+            started: self.started,
+            deadline: deadline
+                .map(|at| clock.date_of(at))
+                .or_else(|| self.notices.iter().filter_map(|notice| notice.deadline).min()),
+            ended: ending.map(|ending| ending.at),
+            outcome: ending.map(|ending| ending.outcome),
+            notices: self.notices.clone(),
+            pods,
+        }
+    }
+}

@@ -1,0 +1,136 @@
+//! Brings the Node to the state that is wanted of it, one request at a time, so that a restore
+//! cannot overtake the cordon that it undoes.
+
+use std::time::Duration;
+
+use super::protocol::is_older;
+use super::{Action, Call, Claim, Claimant, Failure, Node, NodePatch, Record, Step, secs};
+
+const CLAIM_RETRY: Duration = secs(5);
+const RESTORE_RETRY: Duration = secs(15);
+
+#[derive(Debug)]
+pub struct Marks {
+    claimant: Claimant,
+    /// The last that was seen of the Node; too old to patch from unless `fresh`.
+    node: Option<Node>,
+    fresh: bool,
+    /// There is no Node, or no way to ask for it.
+    absent: Option<Failure>,
+    call: Call,
+    sent: Option<NodePatch>,
+    /// A claim of ours may be on the Node.
+    dirty: bool,
+}
+
+impl Marks {
+    pub fn new(claimant: Claimant) -> Marks {
+        // A daemon cannot know what an earlier boot left without looking.
+        let dirty = claimant == Claimant::Daemon;
+        Marks { claimant, node: None, fresh: false, absent: None, call: Call::default(), sent: None, dirty }
+    }
+
+    pub fn last_seen(&self) -> Option<&Node> {
+        self.node.as_ref()
+    }
+
+    pub fn current(&self) -> Option<&Node> {
+        self.node.as_ref().filter(|_| self.fresh)
+    }
+
+    pub fn absent(&self) -> Option<&Failure> {
+        self.absent.as_ref()
+    }
+
+    pub fn is_dirty(&self) -> bool {
+        self.dirty
+    }
+
+    /// What was learnt while nobody followed the Node may no longer hold.
+    pub fn forget(&mut self) {
+        (self.fresh, self.absent) = (false, None);
+        if !self.call.in_flight() {
+            self.call.succeeded();
+        }
+    }
+
+    pub fn see(&mut self, result: Result<Node, Failure>) {
+        match result {
+            Ok(node) if self.current().is_some_and(|known| is_older(&node.version, &known.version)) => {}
+            Ok(node) => (self.node, self.fresh, self.absent) = (Some(node), true, None),
+            Err(failure @ (Failure::NotFound | Failure::NoKubeconfig)) => {
+                (self.fresh, self.absent) = (false, Some(failure))
+            }
+            Err(_) => {}
+        }
+    }
+
+    pub fn answered(&mut self, step: &mut Step, result: Result<Node, Failure>) {
+        let sent = self.sent.take();
+        match (&result, sent) {
+            (Ok(node), Some(patch)) => {
+                self.call.succeeded();
+                self.report(step, &patch, node);
+            }
+            (Ok(_), None) => self.call.answered(),
+            // Kubelet writes the Node too, so one conflict is no reason to slow down.
+            (Err(Failure::Conflict), _) if self.call.failures() == 0 => self.call.retry_at(step.now),
+            (Err(Failure::NoKubeconfig), _) => self.call.failed(step, secs(2)),
+            (Err(_), None) => self.call.failed(step, RESTORE_RETRY),
+            (Err(_), Some(_)) => self.call.failed(step, CLAIM_RETRY),
+        }
+        self.fresh &= result != Err(Failure::Conflict);
+        self.see(result);
+    }
+
+    fn report(&self, step: &mut Step, patch: &NodePatch, node: &Node) {
+        match node.claim(self.claimant) {
+            None => {
+                step.record(Record::Restored { schedulable: !node.unschedulable, claimed: !node.claims.is_empty() })
+            }
+            Some(claim) if patch.unschedulable.is_some() => step.record(Record::Cordoned { by_us: claim.cordoned }),
+            Some(_) => {}
+        }
+        if patch.labels.values().any(Option::is_some) {
+            step.record(Record::Excluded);
+        }
+    }
+
+    /// Asks for the Node, to learn whether the API server still answers.
+    pub fn ping(&mut self, step: &mut Step) {
+        if self.call.start(step) {
+            step.act(Action::ReadNode);
+        }
+    }
+
+    fn send(&mut self, step: &mut Step, patch: NodePatch) {
+        if self.call.start(step) {
+            self.sent = Some(patch.clone());
+            step.act(Action::PatchNode(patch));
+        }
+    }
+
+    /// Whether the node is cordoned under `claim`, and with `exclude` out of its load balancers.
+    pub fn claim(&mut self, step: &mut Step, claim: &Claim, exclude: bool) -> bool {
+        self.dirty = true;
+        match self.current().map(|node| node.claiming(self.claimant, claim, exclude)) {
+            Some(None) => return true,
+            Some(Some(patch)) => self.send(step, patch),
+            None if self.absent.is_none() => self.ping(step),
+            None => {}
+        }
+        false
+    }
+
+    pub fn restore(&mut self, step: &mut Step) {
+        if !self.dirty || self.call.in_flight() {
+            return;
+        }
+        match self.current().map(|node| node.releasing(&[self.claimant])) {
+            Some(Some(patch)) => self.send(step, patch),
+            Some(None) => self.dirty = false,
+            None if self.absent == Some(Failure::NotFound) => self.dirty = false,
+            None => self.ping(step),
+        }
+    }
+}

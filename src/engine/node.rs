@@ -1,0 +1,162 @@
+//! The Node as the engine sees it, and the patches that claim and restore it.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Kind, Mode};
+
+pub const EXCLUDE_LABEL: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
+/// The label's value, which tells ours from another tool's.
+const EXCLUDED_BY_US: &str = "drainlock";
+const ZONE_LABEL: &str = "topology.kubernetes.io/zone";
+pub const CLAIM_PREFIX: &str = "drainlock/claim.";
+const CLAIM_VERSION: u32 = 1;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Node {
+    pub name: String,
+    pub version: String,
+    pub unschedulable: bool,
+    pub labels: BTreeMap<String, String>,
+    /// The annotations that start with `CLAIM_PREFIX`.
+    pub claims: BTreeMap<String, String>,
+    pub boot_id: Option<String>,
+    pub protection: Option<Condition>,
+}
+
+/// The Node's `ShutdownProtected` condition.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Condition {
+    pub protected: bool,
+    pub reason: String,
+    pub message: String,
+}
+
+impl Condition {
+    pub const TYPE: &str = "ShutdownProtected";
+    /// The reason that a daemon leaves when it is stopped on a machine that stays up.
+    pub const STOPPED: &str = "Stopped";
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Claimant {
+    Daemon,
+    Manual,
+}
+
+impl Claimant {
+    pub fn annotation(self) -> &'static str {
+        match self {
+            Claimant::Daemon => "drainlock/claim.daemon",
+            Claimant::Manual => "drainlock/claim.manual",
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Claim {
+    pub version: u32,
+    pub cause: String,
+    pub incident: String,
+    pub boot_id: String,
+    /// drainlock, not someone else, made the node unschedulable.
+    pub cordoned: bool,
+    /// What a later release adds survives when this one hands the cordon over.
+    #[serde(flatten)]
+    other: BTreeMap<String, serde_json::Value>,
+}
+
+impl Claim {
+    pub fn new(cause: Kind, incident: &str, boot_id: &str) -> Claim {
+        let (cause, incident, boot_id) = (cause.name().into(), incident.into(), boot_id.into());
+        Claim { version: CLAIM_VERSION, cause, incident, boot_id, ..Claim::default() }
+    }
+
+    /// An unreadable claim vouches for no change, so nothing is undone on its word.
+    fn read(text: &str) -> Claim {
+        serde_json::from_str(text).unwrap_or_default()
+    }
+
+    fn write(&self) -> Option<String> {
+        serde_json::to_string(self).ok()
+    }
+}
+
+/// Applied only if the Node is still at `version`. `None` in a map removes the key.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct NodePatch {
+    pub version: String,
+    pub unschedulable: Option<bool>,
+    pub annotations: BTreeMap<String, Option<String>>,
+    pub labels: BTreeMap<String, Option<String>>,
+}
+
+impl Node {
+    pub fn zone(&self) -> &str {
+        self.labels.get(ZONE_LABEL).map_or("", String::as_str)
+    }
+
+    pub fn mode(&self) -> Option<Mode> {
+        Mode::parse(self.labels.get(Mode::LABEL)?)
+    }
+
+    pub fn claim(&self, claimant: Claimant) -> Option<Claim> {
+        self.claims.get(claimant.annotation()).map(|text| Claim::read(text))
+    }
+
+    pub fn is_excluded(&self) -> bool {
+        self.labels.contains_key(EXCLUDE_LABEL)
+    }
+
+    /// Whether the daemon's claim belongs to an earlier boot, or to a daemon that has been stopped.
+    pub fn daemon_claim_is_abandoned(&self) -> bool {
+        let other_boot =
+            self.claim(Claimant::Daemon).zip(self.boot_id.as_ref()).is_some_and(|(claim, boot)| claim.boot_id != *boot);
+        other_boot || self.protection.as_ref().is_some_and(|condition| condition.reason == Condition::STOPPED)
+    }
+
+    fn cordoned_by_us(&self) -> bool {
+        self.claims.values().any(|text| Claim::read(text).cordoned)
+    }
+
+    /// What is still to be done for the node to be cordoned under `claim`.
+    pub fn claiming(&self, claimant: Claimant, claim: &Claim, exclude: bool) -> Option<NodePatch> {
+        let mut patch = NodePatch { version: self.version.clone(), ..NodePatch::default() };
+        let standing = self.claim(claimant).is_some_and(|ours| ours.incident == claim.incident);
+        if !standing || !self.unschedulable {
+            let claim = Claim { cordoned: !self.unschedulable || self.cordoned_by_us(), ..claim.clone() };
+            patch.unschedulable = Some(true);
+            patch.annotations.insert(claimant.annotation().into(), claim.write());
+        }
+        if exclude && !self.is_excluded() {
+            patch.labels.insert(EXCLUDE_LABEL.into(), Some(EXCLUDED_BY_US.into()));
+        }
+        (patch.unschedulable.is_some() || !patch.labels.is_empty()).then_some(patch)
+    }
+
+    /// Removes the claims of `claimants`, and with the last claim all that drainlock changed.
+    pub fn releasing(&self, claimants: &[Claimant]) -> Option<NodePatch> {
+        let is_released = |key: &str| claimants.iter().any(|claimant| claimant.annotation() == key);
+        let (released, kept): (Vec<_>, Vec<_>) = self.claims.iter().partition(|(key, _)| is_released(key));
+        if released.is_empty() {
+            return None;
+        }
+        let annotations = released.into_iter().map(|(key, _)| (key.clone(), None)).collect();
+        let mut patch = NodePatch { version: self.version.clone(), annotations, ..NodePatch::default() };
+        if kept.is_empty() {
+            patch.unschedulable = self.cordoned_by_us().then_some(false);
+            if self.labels.get(EXCLUDE_LABEL).is_some_and(|value| value == EXCLUDED_BY_US) {
+                patch.labels.insert(EXCLUDE_LABEL.into(), None);
+            }
+        }
+        for (key, text) in kept {
+            let heir = Claim::read(text);
+            if self.cordoned_by_us() && !heir.cordoned {
+                patch.annotations.insert(key.clone(), Claim { cordoned: true, ..heir }.write());
+            }
+        }
+        Some(patch)
+    }
+}

@@ -1,0 +1,41 @@
+//! Paces retries of refused evictions: one pod per cause, however many share it.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use super::{Call, Refusal, Step, secs};
+
+/// A `Retry-After` beyond this would outlast most deadlines.
+const LONGEST_PAUSE: Duration = secs(30);
+
+#[derive(Debug, Default)]
+pub struct Probes(BTreeMap<Option<Refusal>, Call>);
+
+/// All outages are one cause, however each is worded.
+pub fn cause(refusal: &Refusal) -> Option<Refusal> {
+    refusal.is_verdict().then(|| refusal.clone())
+}
+
+impl Probes {
+    pub fn start(&mut self, step: &mut Step, refusal: &Refusal) -> bool {
+        self.0.entry(cause(refusal)).or_default().start(step)
+    }
+
+    /// The cause has let a pod go, or no longer applies to it: the next one is tried at once.
+    pub fn passed(&mut self, refusal: &Refusal) {
+        self.0.remove(&cause(refusal));
+    }
+
+    /// `took` counts towards the interval, so that a slow server does not stretch it.
+    pub fn refused(&mut self, step: &mut Step, refusal: &Refusal, interval: Duration, took: Duration) {
+        let call = self.0.entry(cause(refusal)).or_default();
+        match refusal {
+            Refusal::Unavailable { retry_after: None, .. } => call.failed(step, interval * 2),
+            Refusal::Unavailable { retry_after: Some(pause), .. } => {
+                let pause = (*pause).clamp(secs(1), LONGEST_PAUSE);
+                call.retry_at(step.now + pause + step.jitter(pause / 4, 1.0));
+            }
+            _ => call.retry_at(step.now + step.jitter(interval, 0.05).saturating_sub(took)),
+        }
+    }
+}

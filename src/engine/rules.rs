@@ -1,0 +1,100 @@
+//! The choices that an operator makes, in the form that the engine needs.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Kind, Selector};
+
+/// Ordered so that, of several, the greatest wins.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Mode {
+    #[default]
+    Enforce,
+    Teardown,
+    Observe,
+}
+
+impl Mode {
+    pub const LABEL: &str = "drainlock/mode";
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Mode::Enforce => "enforce",
+            Mode::Teardown => "teardown",
+            Mode::Observe => "observe",
+        }
+    }
+
+    /// Lenient, because an emergency stop typed as `Observe` must still stop.
+    pub fn parse(text: &str) -> Option<Mode> {
+        let text = text.trim();
+        [Mode::Enforce, Mode::Teardown, Mode::Observe].into_iter().find(|mode| mode.name().eq_ignore_ascii_case(text))
+    }
+}
+
+/// What to do about a notice, weakest first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Response {
+    Ignore,
+    Notify,
+    Cordon,
+    Drain,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum AtDeadline {
+    Delete,
+    Leave,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum LoadBalancers {
+    After,
+    Before,
+    Leave,
+}
+
+#[derive(Clone, Debug)]
+pub struct Rules {
+    pub mode: Mode,
+    pub margin: Duration,
+    pub at_deadline: AtDeadline,
+    pub skip_pods: Selector,
+    pub wait_for_pods: Selector,
+    pub volume_timeout: Duration,
+    pub load_balancers: LoadBalancers,
+    pub load_balancer_delay: Duration,
+    /// The sum of the timeouts of the commands that run before a drain; zero if there are none.
+    pub before_commands: Duration,
+    pub after_commands: Duration,
+    pub shutdown: Response,
+    pub shutdown_budget: Duration,
+    pub spot: Response,
+    pub rebalance: Response,
+    pub maintenance: Response,
+    pub maintenance_lead: Duration,
+    pub lifecycle: Response,
+    pub hooks: Vec<String>,
+    pub max_wait: Duration,
+    pub complete_delay: Duration,
+}
+
+impl Rules {
+    /// The kinds of notice that a daemon listens for.
+    pub fn sources(&self) -> BTreeSet<Kind> {
+        let responses = [
+            (Kind::Shutdown, self.shutdown),
+            (Kind::Spot, self.spot),
+            (Kind::Lifecycle, self.lifecycle),
+            (Kind::Maintenance, self.maintenance),
+            (Kind::Rebalance, self.rebalance),
+        ];
+        responses.into_iter().filter(|(_, response)| *response != Response::Ignore).map(|(kind, _)| kind).collect()
+    }
+}

@@ -1,0 +1,86 @@
+//! Every time that follows from a deadline is computed here.
+
+use std::time::Duration;
+
+use super::{Moment, secs};
+
+/// Under this much time, refusals are probed each second and nothing optional is waited for.
+const NEAR: Duration = secs(300);
+
+/// The time from a notice to its deadline.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Window {
+    pub since: Moment,
+    pub deadline: Moment,
+}
+
+/// Each time is the earliest that any window asks for, so a further notice never moves one later.
+#[derive(Clone, Debug, Default)]
+pub struct Schedule {
+    /// Each as `(since, end)`.
+    spans: Vec<(Moment, Moment)>,
+    deadline: Option<Moment>,
+}
+
+impl Schedule {
+    pub fn new(windows: impl IntoIterator<Item = Window>, margin: Duration) -> Schedule {
+        let windows: Vec<Window> = windows.into_iter().collect();
+        // A margin longer than a short window would leave the pods nothing.
+        let end = |window: &Window| window.deadline - margin.min(window.deadline.since(window.since) / 2);
+        Schedule {
+            spans: windows.iter().map(|window| (window.since, end(window))).collect(),
+            deadline: windows.iter().map(|window| window.deadline).min(),
+        }
+    }
+
+    fn earliest(&self, before_end: impl Fn(Duration) -> Duration) -> Option<Moment> {
+        self.spans.iter().map(|&(since, end)| end - before_end(end.since(since))).min()
+    }
+
+    pub fn deadline(&self) -> Option<Moment> {
+        self.deadline
+    }
+
+    /// When the drain is given up.
+    pub fn end(&self) -> Option<Moment> {
+        self.earliest(|_| Duration::ZERO)
+    }
+
+    pub fn is_near(&self, now: Moment) -> bool {
+        self.deadline.is_some_and(|deadline| deadline.since(now) < NEAR)
+    }
+
+    pub fn probe_interval(&self, now: Moment) -> Duration {
+        if self.is_near(now) { secs(1) } else { secs(5) }
+    }
+
+    /// The latest start for something that takes `reserve`, which gets half the window at most.
+    pub fn last_safe_moment(&self, reserve: Duration) -> Option<Moment> {
+        self.earliest(|length| reserve.min(length / 2))
+    }
+
+    /// Whole seconds and never zero, which would remove the object of a running pod.
+    pub fn grace(&self, now: Moment, asked: Duration) -> Duration {
+        // Rounded, so that a timer that fires a moment late does not cost a pod a second.
+        let left = self.end().map_or(asked, |end| end.since(now) + Duration::from_millis(500));
+        secs(asked.min(left).as_secs().max(1))
+    }
+
+    /// Evictions start by halfway to the first last safe moment, so that budgets get a chance.
+    pub fn evictions_start_by(&self, longest_grace: Duration) -> Option<Moment> {
+        self.earliest(|length| (length + longest_grace.min(length / 2)) / 2)
+    }
+
+    /// When a node that waits for its turn needs what is left: time for its pods to stop one after
+    /// the other, up to half the window, and always enough for the slowest.
+    pub fn turn_needed_by(&self, graces: &[Duration]) -> Option<Moment> {
+        let one_by_one = graces.iter().fold(Duration::ZERO, |sum, grace| sum.saturating_add(*grace));
+        let slowest = graces.iter().max().copied().unwrap_or_default();
+        self.earliest(|length| one_by_one.min(length / 2).max(slowest))
+    }
+
+    /// When a wait of `length` that began at `start` is over.
+    pub fn cut_short(&self, start: Moment, length: Duration) -> Moment {
+        self.end().map_or(start + length, |end| end.min(start + length))
+    }
+}

@@ -1,0 +1,113 @@
+//! Kubernetes label selectors, in kubectl's syntax.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+/// An empty selector matches nothing: it is how a setting is switched off.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct Selector {
+    text: String,
+    terms: Vec<Term>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+struct Term {
+    key: String,
+    /// `None` asks only whether the key is there.
+    values: Option<Vec<String>>,
+    negated: bool,
+}
+
+impl Selector {
+    pub fn matches(&self, labels: &BTreeMap<String, String>) -> bool {
+        let holds = |term: &Term| {
+            let listed = |value| term.values.as_ref().is_none_or(|values| values.contains(value));
+            labels.get(&term.key).is_some_and(listed) != term.negated
+        };
+        !self.terms.is_empty() && self.terms.iter().all(holds)
+    }
+}
+
+impl TryFrom<String> for Selector {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Selector, String> {
+        if text.trim().is_empty() {
+            return Ok(Selector::default());
+        }
+        let mut in_set = false;
+        let between_terms = |c| {
+            in_set = (in_set || c == '(') && c != ')';
+            c == ',' && !in_set
+        };
+        let terms = text.split(between_terms).map(str::trim).map(|term| {
+            parse_term(term).ok_or_else(|| {
+                format!("`{term}` is not a label selector; write one like `app=web`, `tier!=db`, `env in (a,b)` or `!canary`")
+            })
+        });
+        Ok(Selector { terms: terms.collect::<Result<_, _>>()?, text })
+    }
+}
+
+impl From<Selector> for String {
+    fn from(selector: Selector) -> String {
+        selector.text
+    }
+}
+
+fn parse_term(term: &str) -> Option<Term> {
+    let (key, values, negated) = if let Some((head, set)) = term.split_once('(') {
+        let (key, operator) = head.trim().split_once(char::is_whitespace)?;
+        let negated = [("in", false), ("notin", true)].iter().find(|(name, _)| *name == operator.trim())?.1;
+        (key, Some(set.strip_suffix(')')?.split(',').collect()), negated)
+    } else if let Some((key, value)) = term.split_once("!=") {
+        (key, Some(vec![value]), true)
+    } else if let Some((key, value)) = term.split_once("==").or_else(|| term.split_once('=')) {
+        (key, Some(vec![value]), false)
+    } else {
+        (term.strip_prefix('!').unwrap_or(term), None, term.starts_with('!'))
+    };
+    let word = |text: &str, extra: &str| {
+        let text = text.trim();
+        text.chars().all(|c| c.is_ascii_alphanumeric() || extra.contains(c)).then(|| text.to_owned())
+    };
+    let values = match values {
+        Some(values) => Some(values.into_iter().map(|value| word(value, "-_.")).collect::<Option<_>>()?),
+        None => None,
+    };
+    Some(Term { key: word(key, "-_./").filter(|key| !key.is_empty())?, values, negated })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_operator_matches_as_in_kubectl() {
+        let labels = BTreeMap::from([("app".into(), "web".into()), ("example.com/tier".into(), "a".into())]);
+        for (text, expected) in [
+            ("", false),
+            ("app=web", true),
+            (" app == web ", true),
+            ("app=db", false),
+            ("app!=db", true),
+            ("absent!=db", true),
+            ("app", true),
+            ("!app", false),
+            ("example.com/tier in (a, b),app notin (db)", true),
+            ("example.com/tier in (b,c),app", false),
+            ("absent notin (x)", true),
+        ] {
+            assert_eq!(Selector::try_from(text.to_owned()).unwrap().matches(&labels), expected, "{text}");
+        }
+    }
+
+    #[test]
+    fn other_syntaxes_are_refused() {
+        for text in ["app: web", "app=web,", "app in (a", "app is (a)", "=web", "app=web tier=db", "app=\"web\""] {
+            assert!(Selector::try_from(text.to_owned()).is_err(), "{text}");
+        }
+    }
+}

@@ -1,0 +1,62 @@
+//! Points in time, as values.
+
+use std::ops::{Add, Sub};
+use std::time::Duration;
+
+use jiff::{SignedDuration, Timestamp};
+use serde::{Deserialize, Serialize};
+
+/// Milliseconds on `CLOCK_BOOTTIME`, which neither a clock step nor a restart of the daemon moves.
+/// Negative for times before this boot.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Moment(i64);
+
+impl Moment {
+    pub const BOOT: Moment = Moment(0);
+
+    /// Zero if `earlier` is in fact later.
+    pub fn since(self, earlier: Moment) -> Duration {
+        Duration::from_millis(u64::try_from(self.0.saturating_sub(earlier.0)).unwrap_or(0))
+    }
+}
+
+fn millis(span: Duration) -> i64 {
+    i64::try_from(span.as_millis()).unwrap_or(i64::MAX)
+}
+
+impl Add<Duration> for Moment {
+    type Output = Moment;
+    fn add(self, span: Duration) -> Moment {
+        Moment(self.0.saturating_add(millis(span)))
+    }
+}
+
+impl Sub<Duration> for Moment {
+    type Output = Moment;
+    fn sub(self, span: Duration) -> Moment {
+        Moment(self.0.saturating_sub(millis(span)))
+    }
+}
+
+/// One reading of both clocks, which lets dates be turned into moments and back.
+#[derive(Clone, Copy, Debug)]
+pub struct Now {
+    pub moment: Moment,
+    pub wall: Timestamp,
+}
+
+impl Now {
+    pub fn moment_of(self, date: Timestamp) -> Moment {
+        Moment(self.moment.0.saturating_add(date.as_millisecond() - self.wall.as_millisecond()))
+    }
+
+    pub fn date_of(self, moment: Moment) -> Timestamp {
+        let ahead = SignedDuration::from_millis(moment.0.saturating_sub(self.moment.0));
+        self.wall.saturating_add(ahead).unwrap_or(self.wall)
+    }
+}
+
+pub const fn secs(seconds: u64) -> Duration {
+    Duration::from_secs(seconds)
+}

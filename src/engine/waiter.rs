@@ -1,0 +1,78 @@
+//! What a node that waits in a line may do next. Others' silence is timed on its own clock.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use super::{Fleet, Line, Moment, Step, secs};
+
+/// Three missed renewals, and some time for the last to arrive.
+const HOLDER_DEAD: Duration = secs(50);
+const LONGEST_POLL: Duration = secs(300);
+
+#[derive(Debug, Default)]
+pub struct Waiter {
+    /// Since when each holder's beat has stood unchanged.
+    beats: BTreeMap<String, (u32, Moment)>,
+    /// Since when the first waiter, by its ticket, could have gone and has not.
+    open: Option<(u64, Moment)>,
+    /// When the last turn to end was noticed.
+    freed: Option<(Timestamp, Moment)>,
+    /// When the wait began, and how many were ahead then.
+    began: Option<(Moment, u64)>,
+}
+
+impl Waiter {
+    pub fn drop_dead_holders(&mut self, step: &mut Step, line: &mut Line) {
+        let known = std::mem::take(&mut self.beats);
+        line.holders.retain(|holder| {
+            let unchanged = known.get(&holder.node).filter(|(beat, _)| *beat == holder.beat);
+            let since = unchanged.map_or(step.now, |(_, since)| *since);
+            self.beats.insert(holder.node.clone(), (holder.beat, since));
+            !step.reached(since + HOLDER_DEAD)
+        });
+    }
+
+    /// Whether `ticket` may take a slot. If not, it may still have changed `line` for the others.
+    pub fn may_go(&mut self, step: &mut Step, line: &mut Line, fleet: &Fleet, ticket: u64, zone: &str) -> bool {
+        let open = self.open.take().filter(|(serving, _)| *serving == line.serving);
+        if !self.has_settled(step, line, fleet) || line.holders.len() >= fleet.slots() {
+            return false;
+        }
+        let zones = line.zones();
+        let zones_full = fleet.max_zones > 0 && zones.len() >= fleet.max_zones;
+        let zone_fits = !zones_full || (zones.contains(zone) && zones.len() == fleet.max_zones);
+        let ahead = line.ahead_of(ticket);
+        if ahead > 0 {
+            if line.stalled && zones_full {
+                return zone_fits && line.cutoff.is_none_or(|cutoff| ticket < cutoff);
+            }
+            // The wait grows with the distance, so the nearest live waiter is the one that passes.
+            let since = open.map_or(step.now, |(_, since)| since);
+            self.open = Some((line.serving, since));
+            if !step.reached(since + secs(8 + 2 * ahead.min(20))) {
+                return false;
+            }
+            line.serve(ticket);
+        }
+        line.stalled |= !zone_fits && ticket == line.serving;
+        zone_fits
+    }
+
+    fn has_settled(&mut self, step: &mut Step, line: &Line, fleet: &Fleet) -> bool {
+        let Some(freed_at) = line.freed_at else { return true };
+        // Another node's clock may shorten the wait, but can never stretch it.
+        let known = self.freed.filter(|(date, _)| *date == freed_at);
+        let (_, freed) = *self.freed.insert(known.unwrap_or((freed_at, step.clock.moment_of(freed_at).min(step.now))));
+        step.reached(freed + fleet.settle)
+    }
+
+    /// Half the time that the turn is expected to take to come, so the polls grow with the
+    /// logarithm of the line's length.
+    pub fn poll_interval(&mut self, now: Moment, ahead: u64) -> Duration {
+        let (began, ahead_then) = *self.began.get_or_insert((now, ahead));
+        let pace = now.since(began).as_secs_f64() / ahead_then.saturating_sub(ahead).max(1) as f64;
+        Duration::from_secs_f64(ahead as f64 * (pace / 2.0).clamp(0.03, 2.0)).clamp(secs(1), LONGEST_POLL)
+    }
+}
