@@ -10,7 +10,7 @@ SHARE = $(DESTDIR)$(PREFIX)/share
 VENV = .cache/venv/bin
 PYTEST = scripts/isolated pytest $(PYTEST_FLAGS)
 
-.PHONY: build install test quick lint bench demo setup node-image debug-binary
+.PHONY: build install test quick faults simulate lint bench demo setup node-image debug-binary
 
 build:
 	cargo build --release --locked
@@ -39,11 +39,17 @@ install: $(BINARY)
 
 test: node-image debug-binary
 	cargo test --locked
-	$(PYTEST)
+	$(PYTEST) --ignore tests/faults --ignore tests/bench
 
 quick: debug-binary
 	cargo test --locked
 	$(PYTEST) tests/cluster
+
+faults: node-image debug-binary
+	$(PYTEST) tests/faults
+
+simulate:
+	DRAINLOCK_HISTORIES=1000000 cargo test --release --locked simulation
 
 lint: setup
 	cargo fmt --check
