@@ -20,3 +20,14 @@ lock_cache() {
     exec 9>"$cache/$1.lock"
     flock --wait 1800 9 || die "another run has held $cache/$1.lock for 30 minutes"
 }
+
+# The kernel's, Rust's and rpm's name for an architecture that Debian and OCI call amd64 or arm64.
+cpu_of() {
+    case $1 in
+    amd64) echo x86_64 ;;
+    arm64) echo aarch64 ;;
+    *) die "the architecture must be amd64 or arm64, not '$1'" ;;
+    esac
+}
+
+crate_version() { sed -n '/^version = /{s/.*"\(.*\)"/\1/p;q}' "$root/Cargo.toml"; }
