@@ -5,12 +5,14 @@ DRAINLOCK_BINARY ?=
 PYTEST_FLAGS ?= --numprocesses 2 --dist worksteal
 
 BINARY = target/$(PROFILE:dev=debug)/drainlock
+# Writes the man pages and completions. A cross build names a binary that runs here.
+GENERATOR = $(BINARY)
 SYSTEMD = $(DESTDIR)$(PREFIX)/lib/systemd
 SHARE = $(DESTDIR)$(PREFIX)/share
 VENV = .cache/venv/bin
 PYTEST = scripts/isolated pytest $(PYTEST_FLAGS)
 
-.PHONY: build install test quick faults simulate lint bench demo setup node-image debug-binary
+.PHONY: build install dist test test-dist quick faults simulate lint bench demo setup node-image debug-binary
 
 build:
 	cargo build --release --locked
@@ -21,12 +23,12 @@ target/%/drainlock:
 
 install: $(BINARY)
 	install -D -m 755 $(BINARY) $(DESTDIR)$(PREFIX)/bin/drainlock
-	install -D -m 644 -t $(SYSTEMD)/system systemd/drainlock.service
+	install -D -m 644 -t $(SYSTEMD)/system systemd/drainlock.service systemd/drainlock-order.target
 	install -D -m 644 -t $(SYSTEMD)/system/cri-containerd-.scope.d systemd/cri-containerd-.scope.d/drainlock.conf
 	install -D -m 644 -t $(SYSTEMD)/logind.conf.d systemd/logind.conf.d/zz-drainlock.conf
 	install -D -m 644 -t $(SYSTEMD)/catalog systemd/drainlock.catalog
 	set -e; generated=$$(mktemp -d); trap 'rm -r "$$generated"' EXIT; \
-	$(abspath $(BINARY)) generate "$$generated"; \
+	$(abspath $(GENERATOR)) generate "$$generated"; \
 	install -D -m 644 -t $(SHARE)/man/man1 "$$generated"/man/*.1; \
 	install -D -m 644 "$$generated"/completions/drainlock.bash $(SHARE)/bash-completion/completions/drainlock; \
 	install -D -m 644 -t $(SHARE)/zsh/vendor-completions "$$generated"/completions/_drainlock; \
@@ -37,15 +39,25 @@ install: $(BINARY)
 	    '  journalctl --update-catalog' \
 	    '  systemctl enable --now drainlock'
 
+dist:
+	@scripts/dist
+
 test: node-image debug-binary
 	cargo test --locked
-	$(PYTEST) --ignore tests/faults --ignore tests/bench
+	$(PYTEST) --ignore tests/faults --ignore tests/bench --ignore tests/packaging/release
+
+# Checks what `make dist` built. Three release builds make it too slow for `make test`.
+test-dist: dist node-image
+	@scripts/setup-packages test-dist
+	cargo fetch --locked
+	$(PYTEST) tests/packaging/release
 
 quick: debug-binary
 	cargo test --locked
 	$(PYTEST) tests/cluster
 
-faults: node-image debug-binary
+faults: debug-binary
+	@scripts/setup-node-image bookworm trixie
 	$(PYTEST) tests/faults
 
 simulate:
@@ -54,7 +66,9 @@ simulate:
 lint: setup
 	cargo fmt --check
 	cargo clippy --locked --all-targets -- -D warnings
-	shellcheck --external-sources .ci/run scripts/* tests/testbed/guest/usr/local/sbin/*
+	shellcheck --external-sources .ci/run scripts/* tests/testbed/guest/usr/local/sbin/* \
+	    bottlerocket/build-image packaging/*/*.sh packaging/deb/p*
+	.cache/bin/actionlint
 	$(VENV)/ruff check
 	$(VENV)/ruff format --check
 	$(VENV)/mypy

@@ -31,3 +31,12 @@ cpu_of() {
 }
 
 crate_version() { sed -n '/^version = /{s/.*"\(.*\)"/\1/p;q}' "$root/Cargo.toml"; }
+
+# The time to stamp on what is packaged, so that one commit always gives the same archives.
+source_date() {
+    echo "${SOURCE_DATE_EPOCH:-$(git -C "$root" log -1 --format=%ct 2>/dev/null || date +%s)}"
+}
+
+reproducible_tar() {
+    tar --create --sort=name --owner=0 --group=0 --numeric-owner --mtime="@$(source_date)" "$@"
+}
