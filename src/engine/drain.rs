@@ -47,6 +47,8 @@ pub struct Context<'a> {
     pub fleet: Option<&'a Fleet>,
     /// Something waits for this drain: the machine, a hook or a person.
     pub awaited: bool,
+    /// Since when a hook of ours keeps the machine up.
+    pub hooked_since: Option<Moment>,
     /// During a shutdown, since when the API server has not answered.
     pub silent_since: Option<Moment>,
 }
@@ -59,6 +61,8 @@ pub struct Drain {
     pub mode: Mode,
     pub pods: Pods,
     takes_slot: bool,
+    /// When it was last known to be waiting for other nodes, which does not use up `max_wait`.
+    in_line: Option<Moment>,
     excluded: Option<Moment>,
     /// The commands that have been started: a crash must not run them twice.
     commands_begun: Vec<Timing>,
@@ -77,6 +81,8 @@ impl Drain {
     /// Goes through the stages again. On a node that is still empty and cordoned, none does anything.
     pub fn look_again(&mut self, now: Moment) {
         (self.stage, self.entered, self.turn, self.takes_slot) = (Stage::Cordon, now, None, false);
+        self.in_line = None;
+        self.pods.look_again();
     }
 
     pub fn stop(&mut self, step: &mut Step) {
@@ -105,15 +111,14 @@ impl Drain {
 
     /// Returns the outcome once there is one.
     pub fn advance(&mut self, step: &mut Step, cx: &mut Context) -> Option<Outcome> {
+        if self.turn.is_none() && cx.slot.is_in_touch() {
+            self.in_line = Some(step.now);
+        }
         if let Some(outcome) = self.give_up(step, cx) {
             return Some(outcome);
         }
-        let known = self.learn_mode(step, cx);
-        if self.mode == Mode::Observe {
+        if self.learn_mode(step, cx)? == Mode::Observe {
             return self.observe(step, cx);
-        }
-        if !known {
-            return None;
         }
         while self.stage_is_over(step, cx) {
             let next = match self.stage {
@@ -155,7 +160,9 @@ impl Drain {
         if time_is_up && self.pods.are_listed() && self.stage >= Stage::Evict {
             return Some(self.conclude(step));
         }
-        if time_is_up || step.reached(cx.silent_since.map(|since| since + UNREACHABLE)) {
+        let blind = self.turn.is_none() && (self.sighted.is_none() || !self.pods.are_listed());
+        let silent = step.reached(cx.silent_since.map(|since| since + UNREACHABLE));
+        if time_is_up || silent || (blind && step.reached(self.turn_overdue(cx))) {
             self.pods.ledger.close(step);
             return Some(Outcome::Unreachable);
         }
@@ -166,8 +173,14 @@ impl Drain {
         None
     }
 
-    /// Returns whether every place that can say `observe` has been heard, or has had its chance.
-    fn learn_mode(&mut self, step: &mut Step, cx: &Context) -> bool {
+    /// `max_wait` counts from the turn, which never comes if the cluster has gone.
+    fn turn_overdue(&self, cx: &Context) -> Option<Moment> {
+        let since = cx.hooked_since?.max(self.in_line.unwrap_or(self.entered));
+        Some(since + cx.rules.max_wait)
+    }
+
+    /// `None` until one place says `observe`, or every place has been heard or has had its chance.
+    fn learn_mode(&mut self, step: &mut Step, cx: &Context) -> Option<Mode> {
         if cx.marks.current().is_some() || (cx.marks.absent().is_some() && self.stage > Stage::Cordon) {
             self.sighted.get_or_insert(step.now);
         }
@@ -181,12 +194,12 @@ impl Drain {
         let (mode, set_by) = places.into_iter().max_by_key(|(mode, _)| *mode).unwrap_or(settings);
         let patience = if cx.schedule.is_near(step.now) { Duration::from_millis(500) } else { secs(2) };
         let known = self.sighted.is_some_and(|sighted| cx.fleet.is_some() || step.reached(sighted + patience));
-        let mode = mode.unwrap_or_default();
-        if mode != self.mode && (known || mode == Mode::Observe) {
+        let mode = mode.filter(|mode| known || *mode == Mode::Observe)?;
+        if mode != self.mode {
             self.mode = mode;
             step.record(Record::ModeApplies { mode, set_by });
         }
-        known
+        Some(mode)
     }
 
     fn observe(&mut self, step: &mut Step, cx: &Context) -> Option<Outcome> {
@@ -210,6 +223,8 @@ impl Drain {
         if exclude && marked {
             self.excluded.get_or_insert(step.now);
         }
+        // A pod can be bound to the node at any time, also while its volumes detach.
+        let empty = self.stage >= Stage::Evict && self.evict(step, cx);
         let graces = |pods: &Pods| pods.to_drain(cx.rules).map(|pod| pod.grace).collect::<Vec<_>>();
         let start_by = |pods: &Pods| cx.schedule.evictions_start_by(graces(pods).into_iter().max().unwrap_or_default());
         match self.stage {
@@ -223,7 +238,7 @@ impl Drain {
             }
             Stage::LoadBalancersFirst if cx.rules.load_balancers != LoadBalancers::Before => true,
             Stage::LoadBalancersFirst => self.exclusion_has_spread(step, cx) || step.reached(start_by(&self.pods)),
-            Stage::Evict => self.evict(step, cx),
+            Stage::Evict => empty,
             Stage::LoadBalancers => {
                 cx.rules.load_balancers != LoadBalancers::After || self.exclusion_has_spread(step, cx)
             }
@@ -233,7 +248,9 @@ impl Drain {
                 let is_gone = |uid: &str| ledger.state(uid) == Some(super::PodState::Gone);
                 volumes.wait(step, is_gone, cx.schedule.cut_short(self.entered, cx.rules.volume_timeout))
             }
-            Stage::AfterCommands => self.commands(step, Timing::After, cx.rules.after_commands, cx.schedule.end()),
+            Stage::AfterCommands => {
+                self.commands(step, Timing::After, cx.rules.after_commands, cx.schedule.end()) && empty
+            }
         }
     }
 
@@ -260,7 +277,8 @@ impl Drain {
         self.takes_slot = !graces.is_empty() && self.mode != Mode::Teardown;
         let limited = self.takes_slot && cx.fleet.is_none_or(Fleet::has_limits) && !cx.slot.is_granted();
         let Some(patience) = cx.patience.as_ref().filter(|_| limited) else { return true };
-        let needed = step.reached(patience.turn_needed_by(graces));
+        let needed = step.reached(patience.turn_needed_by(graces))
+            || (!cx.slot.is_in_touch() && step.reached(self.turn_overdue(cx)));
         if needed {
             step.record(Record::OutOfPatience);
         }
@@ -272,7 +290,8 @@ impl Drain {
             Terms { rules: cx.rules, schedule: cx.schedule, mode: self.mode, shutting_down: cx.silent_since.is_some() };
         let done = self.pods.advance(step, &terms);
         self.takes_slot &= self.mode != Mode::Teardown;
-        if self.takes_slot && !cx.slot.is_out() && step.reached(self.entered.max(self.pods.progress()) + NO_PROGRESS) {
+        let blocks_others = !done && self.takes_slot && !cx.slot.is_out();
+        if blocks_others && step.reached(self.entered.max(self.pods.progress()) + NO_PROGRESS) {
             self.takes_slot = false;
             step.record(Record::Yielded);
         }

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use jiff::Timestamp;
 use serde::Serialize;
 
 use super::{AtDeadline, Mode, Now, Pod, Refusal, Rules, Schedule, Stays};
@@ -44,6 +45,7 @@ impl Forecast {
         let stays = pod.stays(rules);
         let alone_until =
             pod.left_alone_until(rules).filter(|until| *until > now.wall).map(|until| now.moment_of(until));
+        let lapses = pod.left_alone_until(rules) != Some(Timestamp::MAX);
         let last_safe_moment = schedule.last_safe_moment(pod.grace);
         let overrides = rules.at_deadline == AtDeadline::Delete;
         let (fate, told) = match refusal {
@@ -51,7 +53,9 @@ impl Forecast {
             _ if pod.terminating.is_some() => (Fate::Stopping, None),
             _ if mode == Mode::Teardown => (Fate::Deleted, Some(now.moment)),
             Some(refusal) if refusal.is_verdict() => (Fate::Blocked, last_safe_moment.filter(|_| overrides)),
-            _ if alone_until.is_some() => (Fate::Waits, last_safe_moment.min(alone_until)),
+            _ if alone_until.is_some() => {
+                (Fate::Waits, last_safe_moment.into_iter().chain(alone_until.filter(|_| lapses)).min())
+            }
             Some(_) => (Fate::Unknown, None),
             None => (Fate::Evicted, Some(now.moment)),
         };

@@ -94,6 +94,10 @@ impl Hooks {
         self.waiting().next().is_some()
     }
 
+    pub fn holding_since(&self) -> Option<Moment> {
+        self.hold_the_machine().then_some(self.since)
+    }
+
     pub fn are_done(&self) -> bool {
         self.ours.is_some() && !self.hold_the_machine()
     }
@@ -117,6 +121,8 @@ impl Hooks {
 
     pub fn found(&mut self, step: &mut Step, rules: &Rules, result: Result<Vec<HookTerms>, HookFailure>) {
         let all = match result {
+            // The reply to a lookup for a notice that has since been withdrawn.
+            _ if self.ours.is_some() => return,
             Ok(all) => all,
             Err(failure) => {
                 step.record(Record::Trouble(format!("cannot look up lifecycle hooks: {failure}")));

@@ -57,9 +57,7 @@ pub struct Surroundings<'a> {
 
 /// Whether the machine, Auto Scaling or a person waits for word from us.
 pub fn is_awaited(notice: &Notice) -> bool {
-    notice.hooked
-        || notice.kind == Kind::Shutdown
-        || (notice.kind == Kind::Manual && notice.response == Response::Drain)
+    notice.hooked || notice.kind == Kind::Shutdown || notice.kind == Kind::Manual
 }
 
 impl Incident {
@@ -164,7 +162,10 @@ impl Incident {
                 outcome = self.work(step, around, awaited);
             }
             if let Some(outcome) = outcome {
-                self.rest(step, around, outcome, awaited || self.response == Response::Drain);
+                // A person who asks for a cordon goes on to ask for the drain.
+                let leaving = around.live.iter().any(|notice| is_awaited(notice) && notice.kind != Kind::Manual);
+                let ends = leaving || self.response == Response::Drain || outcome == Outcome::NoNode;
+                self.rest(step, around, outcome, ends);
             }
         } else if self.rested.is_none() && awaited {
             self.rest(step, around, Outcome::Notified, true);
@@ -194,6 +195,7 @@ impl Incident {
             slot: around.slot,
             fleet: around.fleet,
             awaited,
+            hooked_since: self.hooks.as_ref().and_then(Hooks::holding_since),
             silent_since: shutdown.map(|notice| notice.seen.unwrap_or(step.now).max(around.last_contact)),
         };
         self.drain.advance(step, &mut context)
@@ -219,7 +221,7 @@ impl Incident {
     /// Ends the incident for good, with a summary unless there has been one.
     pub fn close(mut self, step: &mut Step, outcome: Outcome) {
         self.drain.stop(step);
-        step.store_first = true;
+        (self.rested, step.store_first) = (Some(step.now), true);
         if self.ending.is_none() {
             let outcome = match self.response {
                 Response::Drain => outcome,

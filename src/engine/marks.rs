@@ -6,6 +6,8 @@ use std::time::Duration;
 use super::protocol::is_older;
 use super::{Action, Call, Claim, Claimant, Failure, Node, NodePatch, Record, Step, secs};
 
+/// Short, or a shutdown would take the pause between two pings for the API server's silence.
+const PING_RETRY: Duration = secs(1);
 const CLAIM_RETRY: Duration = secs(5);
 const RESTORE_RETRY: Duration = secs(15);
 
@@ -19,6 +21,8 @@ pub struct Marks {
     absent: Option<Failure>,
     call: Call,
     sent: Option<NodePatch>,
+    /// The longest pause after the request in flight, should it fail.
+    retry: Duration,
     /// A claim of ours may be on the Node.
     dirty: bool,
 }
@@ -27,7 +31,8 @@ impl Marks {
     pub fn new(claimant: Claimant) -> Marks {
         // A daemon cannot know what an earlier boot left without looking.
         let dirty = claimant == Claimant::Daemon;
-        Marks { claimant, node: None, fresh: false, absent: None, call: Call::default(), sent: None, dirty }
+        let (call, retry) = (Call::default(), CLAIM_RETRY);
+        Marks { claimant, node: None, fresh: false, absent: None, call, sent: None, retry, dirty }
     }
 
     pub fn last_seen(&self) -> Option<&Node> {
@@ -76,8 +81,7 @@ impl Marks {
             // Kubelet writes the Node too, so one conflict is no reason to slow down.
             (Err(Failure::Conflict), _) if self.call.failures() == 0 => self.call.retry_at(step.now),
             (Err(Failure::NoKubeconfig), _) => self.call.failed(step, secs(2)),
-            (Err(_), None) => self.call.failed(step, RESTORE_RETRY),
-            (Err(_), Some(_)) => self.call.failed(step, CLAIM_RETRY),
+            (Err(_), _) => self.call.failed(step, self.retry),
         }
         self.fresh &= result != Err(Failure::Conflict);
         self.see(result);
@@ -98,15 +102,14 @@ impl Marks {
 
     /// Asks for the Node, to learn whether the API server still answers.
     pub fn ping(&mut self, step: &mut Step) {
-        if self.call.start(step) {
-            step.act(Action::ReadNode);
-        }
+        self.send(step, None, PING_RETRY);
     }
 
-    fn send(&mut self, step: &mut Step, patch: NodePatch) {
+    /// With no patch, reads the Node.
+    fn send(&mut self, step: &mut Step, patch: Option<NodePatch>, retry: Duration) {
         if self.call.start(step) {
-            self.sent = Some(patch.clone());
-            step.act(Action::PatchNode(patch));
+            step.act(patch.clone().map_or(Action::ReadNode, Action::PatchNode));
+            (self.sent, self.retry) = (patch, retry);
         }
     }
 
@@ -115,9 +118,8 @@ impl Marks {
         self.dirty = true;
         match self.current().map(|node| node.claiming(self.claimant, claim, exclude)) {
             Some(None) => return true,
-            Some(Some(patch)) => self.send(step, patch),
-            None if self.absent.is_none() => self.ping(step),
-            None => {}
+            None if self.absent.is_some() => {}
+            patch => self.send(step, patch.flatten(), CLAIM_RETRY),
         }
         false
     }
@@ -127,10 +129,9 @@ impl Marks {
             return;
         }
         match self.current().map(|node| node.releasing(&[self.claimant])) {
-            Some(Some(patch)) => self.send(step, patch),
             Some(None) => self.dirty = false,
             None if self.absent == Some(Failure::NotFound) => self.dirty = false,
-            None => self.ping(step),
+            patch => self.send(step, patch.flatten(), RESTORE_RETRY),
         }
     }
 }

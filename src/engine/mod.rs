@@ -273,9 +273,10 @@ impl Engine {
             Surroundings { rules, live: &live, boot_id, marks: &mut self.marks, slot, fleet, last_contact };
         let may_go = incident.as_mut().is_some_and(|incident| incident.advance(step, &mut around));
         let want = incident.as_ref().map(Incident::slot_wanted).unwrap_or_default();
-        let granted = slot.is_granted();
+        let before = (slot.is_granted(), slot.is_out());
         slot.advance(step, want, fleet.zip(self.marks.last_seen()));
-        if slot.is_granted() && !granted {
+        // The incident has had its pass, and needs another if it was waiting for this.
+        if (slot.is_granted() && !before.0) || (slot.is_out() && !before.1) {
             step.reached(step.now + Duration::from_millis(1));
         }
         if settled && incident.as_ref().is_none_or(|incident| incident.response < Response::Cordon) {

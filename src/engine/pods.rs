@@ -27,6 +27,8 @@ pub struct Pods {
     pub volumes: Volumes,
     /// Pods that are first seen after this is set are late arrivals.
     begun: bool,
+    /// The next pass takes the pods that came while the drain rested as if they had always been there.
+    afresh: bool,
     /// Every pod on the node by UID, once they have been listed.
     #[serde(skip)]
     on_node: Option<BTreeMap<String, Live>>,
@@ -72,6 +74,10 @@ impl Pods {
     /// Drops what was seen of the node, which is no longer followed.
     pub fn forget(&mut self) {
         (self.on_node, self.probes) = (None, Probes::default());
+    }
+
+    pub fn look_again(&mut self) {
+        self.afresh = true;
     }
 
     pub fn progress(&self) -> Moment {
@@ -134,7 +140,7 @@ impl Pods {
             (Some(grace), _) => self.ledger.forced(step, uid, grace, refusal),
             (None, Some(ask)) => self.ledger.evicted(step, uid, ask.grace),
             (None, None) if self.ledger.state(uid) != Some(PodState::Gone) => {
-                drop(self.ledger.set(uid, PodState::Stopping))
+                self.ledger.set(uid, PodState::Stopping);
             }
             (None, None) => {}
         }
@@ -201,16 +207,16 @@ impl Pods {
     /// Sends what is due. Returns whether the drain has no pod left to wait for.
     pub fn advance(&mut self, step: &mut Step, terms: &Terms) -> bool {
         let Some(mut on_node) = self.on_node.take() else { return false };
-        let late = std::mem::replace(&mut self.begun, true);
+        let (begun, afresh) = (std::mem::replace(&mut self.begun, true), std::mem::take(&mut self.afresh));
         let (mut drained, staying): (Vec<&mut Live>, Vec<&mut Live>) = on_node.values_mut().partition(|live| {
             let ours = self.ledger.state(&live.pod.id.uid).is_some()
                 || live.pod.stays(terms.rules).is_none()
                 || is_litter(&live.pod, terms);
-            ours && self.ledger.admit(&live.pod, late)
+            ours && self.ledger.admit(&live.pod, begun && (!afresh || live.pod.tolerates_cordon))
         });
-        if !late {
+        if !begun {
             let left = terms.schedule.deadline().map(|deadline| deadline.since(step.now));
-            step.record(Record::Draining { pods: drained.len(), staying: staying.len(), left });
+            step.announce(Record::Draining { pods: drained.len(), staying: staying.len(), left });
         }
         // Within one cause the pod that was refused longest ago is next, since a verdict can differ by pod.
         drained.sort_by_key(|live| (live.refused.as_ref().map(|(_, at)| *at), Reverse(live.pod.priority)));
@@ -270,17 +276,21 @@ impl Pods {
 
         let last_safe_moment = terms.schedule.last_safe_moment(live.pod.grace);
         let out_of_time = step.reached(last_safe_moment);
-        if out_of_time
-            && (live.refused.is_some() || step.reached(live.asking.as_ref().map(|ask| ask.sent + FIRST_ANSWER)))
-        {
-            if terms.rules.at_deadline == AtDeadline::Delete {
+        let unanswered = live.asking.as_ref().map(|ask| ask.sent + FIRST_ANSWER);
+        match terms.rules.at_deadline {
+            _ if !out_of_time => {}
+            AtDeadline::Delete if live.refused.is_some() || step.reached(unanswered) => {
                 room.delete(step, live, grace, true);
                 return false;
             }
-            if self.ledger.set(&uid, PodState::Left) {
-                step.record(Record::Left(live.pod.id.clone()));
+            // An outage is no verdict, so the pod is asked until the end.
+            AtDeadline::Leave if live.refused.as_ref().is_some_and(|(refusal, _)| refusal.is_verdict()) => {
+                if self.ledger.set(&uid, PodState::Left) {
+                    step.record(Record::Left(live.pod.id.clone()));
+                }
+                return true;
             }
-            return true;
+            AtDeadline::Delete | AtDeadline::Leave => {}
         }
         let alone_until = live.pod.left_alone_until(terms.rules).map(|date| step.clock.moment_of(date));
         if !out_of_time && !guest && alone_until.is_some_and(|until| !step.reached(until)) {
@@ -296,7 +306,7 @@ impl Pods {
             && live.refused.as_ref().is_none_or(|(refusal, _)| self.probes.start(step, refusal))
         {
             room.evictions = room.evictions.saturating_sub(1);
-            live.asking = Some(Ask { sent: step.now, grace });
+            (live.asking, live.forcing) = (Some(Ask { sent: step.now, grace }), None);
             step.reached(out_of_time.then_some(step.now + FIRST_ANSWER));
             step.act(Action::Evict { pod: live.pod.id.clone(), grace });
         }

@@ -37,7 +37,8 @@ enum Layer {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Shutdown {
-    first_seen_by: Layer,
+    /// The one that answers for it.
+    layer: Layer,
     deadline: Moment,
     /// What to ask logind for, should it not be preparing it; `None` once systemd is at work.
     exit: Option<Exit>,
@@ -54,13 +55,15 @@ impl Shutdown {
             ShutdownSign::Preparing { exit, allowed } => (Layer::Logind, Some(exit), allowed),
             ShutdownSign::UnitStop { allowed } => (Layer::UnitStop, None, allowed),
             // logind never saw a press that we took, so it cannot call that off.
-            ShutdownSign::Cancelled => return current.filter(|it| it.first_seen_by == Layer::PowerKey && !it.let_go),
+            ShutdownSign::Cancelled => return current.filter(|it| it.layer == Layer::PowerKey && !it.let_go),
             ShutdownSign::NotPreparing => return current.filter(|it| !it.doubted),
         };
         let deadline = now + rules.shutdown_budget.min(allowed);
         Some(match current {
-            None => Shutdown { first_seen_by: layer, deadline, exit, let_go: false, doubted: false },
+            None => Shutdown { layer, deadline, exit, let_go: false, doubted: false },
             Some(current) => Shutdown {
+                // A press is ours to see through, whatever becomes of the shutdown that it met.
+                layer: if layer == Layer::PowerKey && current.layer == Layer::Logind { layer } else { current.layer },
                 deadline: current.deadline.min(deadline),
                 exit: if layer == Layer::Logind { current.exit } else { exit },
                 doubted: false,
@@ -71,7 +74,7 @@ impl Shutdown {
 
     /// What remains of it when the daemon starts again in the same boot.
     pub fn recalled(self, now: Moment) -> Option<Shutdown> {
-        let ours_to_finish = match self.first_seen_by {
+        let ours_to_finish = match self.layer {
             Layer::PowerKey => true,
             Layer::Logind => !self.let_go,
             Layer::UnitStop => false,
@@ -90,7 +93,7 @@ impl Shutdown {
     }
 
     pub fn notice(&self, rules: &Rules) -> Notice {
-        let (id, detail) = match self.first_seen_by {
+        let (id, detail) = match self.layer {
             Layer::PowerKey => ("power-key", "power button pressed"),
             Layer::Logind => ("logind", "shutdown or reboot requested"),
             Layer::UnitStop => ("unit-stop", "the system is stopping"),

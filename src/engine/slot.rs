@@ -55,6 +55,8 @@ struct Talk {
     next_read: Option<Moment>,
     renewed: Option<Moment>,
     unusable: bool,
+    /// The last request got an answer, if only a conflict.
+    in_touch: bool,
     waiter: Waiter,
     waits_for: Option<Vec<String>>,
 }
@@ -66,6 +68,10 @@ impl Slot {
 
     pub fn is_out(&self) -> bool {
         self.place.is_none() && !self.talk.call.in_flight()
+    }
+
+    pub fn is_in_touch(&self) -> bool {
+        self.talk.in_touch
     }
 
     pub fn waits_for(&self) -> &[String] {
@@ -86,6 +92,7 @@ impl Slot {
 
     pub fn answered(&mut self, step: &mut Step, result: Result<ConfigMap, Failure>) {
         let talk = &mut self.talk;
+        talk.in_touch = matches!(result, Ok(_) | Err(Failure::Conflict));
         match (result, talk.written.take()) {
             (Ok(slots), Some(place)) => {
                 talk.call.succeeded();
