@@ -1,1 +1,24 @@
-//! The engine on a timeline.
+//! The engine on a timeline: each test scripts a machine in the model, runs it, and reads what happened.
+
+mod claims;
+mod contention;
+mod evictions;
+mod forecasts;
+mod formats;
+mod hooks;
+mod model;
+mod modes;
+mod notices;
+mod restarts;
+mod rollouts;
+mod shutdown;
+mod slots;
+mod stages;
+
+use model::*;
+
+use super::*;
+
+fn selector(text: &str) -> Selector {
+    text.to_owned().try_into().unwrap()
+}

@@ -1,0 +1,101 @@
+//! Claiming the Node, and giving back only what was taken.
+
+use super::*;
+
+fn is_pristine(node: &Node) -> bool {
+    !node.unschedulable && node.claims.is_empty() && !node.is_excluded()
+}
+
+#[test]
+fn cordon_carries_its_cause_and_boot() {
+    let world = machine([pod("web")]).at(0, spot(120)).run(10);
+    let claim = world.node().claim(Claimant::Daemon).unwrap();
+    assert_eq!((&*claim.cause, &*claim.boot_id, claim.cordoned), ("spot", "boot-0", true));
+    assert_eq!(claim.incident, world.reports().next().unwrap().1.id);
+}
+
+#[test]
+fn reboot_restores_the_node() {
+    let world = machine([pod("web")]).at(0, reboot(300)).at(30, BOOT).run(29);
+    assert!(world.node().unschedulable && world.node().is_excluded());
+    let world = world.run(40);
+    assert!(is_pristine(world.node()));
+    assert_eq!(said!(world, Record::Restored { schedulable: true, claimed: false }), [30]);
+}
+
+#[test]
+fn silent_source_delays_the_restore_after_a_boot_by_a_minute() {
+    let mut engine = Engine::daemon(rules(), "boot", Memory::default(), t(0), 0);
+    let step = engine.step(clock(0), [Event::Sign(Sign::Spot(None))]);
+    assert_eq!((step.actions, step.wake), (vec![], Some(t(60))));
+    assert_eq!(engine.step(clock(60), []).actions, [Action::ReadNode]);
+}
+
+#[test]
+fn someone_elses_cordon_and_label_outlast_ours() {
+    let machine = machine([pod("web")]).label(EXCLUDE_LABEL, "karpenter").at(0, Twist::Cordon(true));
+    let world = machine.at(1, maintenance()).at(20, NO_MAINTENANCE).run(30);
+    assert_eq!(said!(world, Record::Cordoned { by_us: false }), [1]);
+    assert!(world.node().unschedulable && world.node().is_excluded() && world.node().claims.is_empty());
+}
+
+#[test]
+fn last_claim_to_go_restores_the_node_whichever_came_first() {
+    for (claims, releases) in [(0, 20), (0, 40), (10, 20), (10, 40)] {
+        let world = machine([pod("web")])
+            .at(claims, Twist::ManualClaim(true))
+            .at(5, maintenance())
+            .at(releases, Twist::ManualClaim(false))
+            .at(30, NO_MAINTENANCE)
+            .run(releases.max(30) - 1);
+        assert!(world.node().unschedulable && world.node().claims.len() == 1);
+        assert!(is_pristine(world.run(50).node()));
+    }
+}
+
+#[test]
+fn manual_claim_survives_a_reboot() {
+    let world = machine([pod("web")]).at(0, Twist::ManualClaim(true)).at(5, POWER_KEY).at(30, BOOT).run(99);
+    assert!(world.node().unschedulable && world.node().claim(Claimant::Manual).is_some());
+    assert_eq!(world.node().claim(Claimant::Daemon), None);
+}
+
+#[test]
+fn uncordon_during_the_drain_is_put_right() {
+    let world = machine([pod("web").blocked()]).at(0, maintenance()).at(10, Twist::Cordon(false)).run(11);
+    assert!(world.node().unschedulable);
+}
+
+#[test]
+fn cordon_whose_reply_was_lost_is_still_undone() {
+    let world = machine([pod("web").blocked()])
+        .at(0, maintenance())
+        .at(10, Twist::Outage(Service::Kubernetes, Fault::Lost, secs(20)))
+        .at(12, NO_MAINTENANCE)
+        .run(60);
+    assert!(is_pristine(world.node()));
+    assert_eq!(world.requests_since(50), 0);
+}
+
+#[test]
+fn node_deleted_during_the_drain_does_not_stop_it() {
+    let world = machine([pod("web").blocked()]).at(0, spot(120)).at(10, Twist::DeleteNode).run(200);
+    assert_eq!((world.told("web"), world.endings()), (Some((85, 30)), vec![(87, Outcome::Drained)]));
+}
+
+#[test]
+fn unreadable_claim_is_removed_without_uncordoning() {
+    let claims = [(Claimant::Daemon.annotation().to_owned(), "{broken".to_owned())].into();
+    let patch = Node { unschedulable: true, claims, ..Node::default() }.releasing(&[Claimant::Daemon]).unwrap();
+    assert_eq!((patch.unschedulable, patch.annotations.into_values().collect()), (None, vec![None]));
+}
+
+#[test]
+fn claim_of_an_earlier_boot_or_a_stopped_daemon_is_abandoned() {
+    let node = machine([]).at(0, spot(120)).run(1).node().clone();
+    let on = |boot: &str, reason: &str| {
+        let protection = Some(Condition { protected: false, reason: reason.into(), message: String::new() });
+        Node { boot_id: Some(boot.into()), protection, ..node.clone() }.daemon_claim_is_abandoned()
+    };
+    assert_eq!([on("boot-0", "Held"), on("boot-1", "Held"), on("boot-0", Condition::STOPPED)], [false, true, true]);
+}

@@ -1,0 +1,186 @@
+//! The runner: steps the engine, stores its memory, performs its actions, and dies.
+
+use std::time::Duration;
+
+use jiff::SignedDuration;
+
+use super::{Due, Entry, Machine, Shared, clock};
+use crate::engine::{Action, Engine, Event, Hold, Kind, Moment, Now, ShutdownSign, Sign, secs};
+
+/// Memory that need not be stored first is stored within this long.
+const STORED_WITHIN: Duration = secs(1);
+/// From letting go until the machine is off.
+const SYSTEM_STOPS: Duration = secs(3);
+
+#[derive(Clone, Copy, Debug)]
+pub struct Crash {
+    /// How many more steps are completed.
+    pub after_steps: u32,
+    /// How far the next one gets: 0 is nowhere, 1 is stored, and each more is one action performed.
+    pub progress: usize,
+    pub down: Duration,
+}
+
+#[derive(Default)]
+pub struct Daemon {
+    pub engine: Option<Engine>,
+    pub hold: Option<Hold>,
+    pub(super) life: u32,
+    /// Counts the orders to start or stop following.
+    pub(super) watch: u32,
+    pub(super) listed: bool,
+    pub(super) streamed: Moment,
+    pub(super) crash: Option<Crash>,
+    pub stored: Option<String>,
+    /// When the oldest step that has not been stored was taken.
+    unstored: Option<Moment>,
+    inbox: Vec<Event>,
+    wake: Option<Moment>,
+}
+
+impl Machine {
+    pub fn clock(&self, now: Moment) -> Now {
+        Now { moment: now, wall: clock(0).date_of(now) + SignedDuration::from_secs(self.clock_error) }
+    }
+
+    pub(super) fn start(&mut self, shared: &mut Shared) {
+        let (rules, boot_id, seed) = (self.rules.clone(), format!("boot-{}", self.boots), shared.rng.u64(..));
+        let memory = self.daemon.stored.as_deref().map(|text| serde_json::from_str(text).unwrap()).unwrap_or_default();
+        self.daemon.engine = Some(match self.manual {
+            true => Engine::manual(rules, &boot_id, shared.now, seed),
+            false => Engine::daemon(rules, &boot_id, memory, shared.now, seed),
+        });
+        shared.note(self.index, Entry::Started);
+        self.step(shared);
+        self.poll(shared);
+    }
+
+    /// Every source says what it sees.
+    pub(super) fn poll(&mut self, shared: &mut Shared) {
+        let sources = self.rules.sources();
+        let signs = self.signs.values().filter(|sign| !self.manual && sources.contains(&sign.kind()));
+        self.daemon.inbox.extend(signs.cloned().map(Event::Sign));
+        self.step(shared);
+    }
+
+    pub(super) fn tell(&mut self, shared: &mut Shared, event: Event) {
+        self.daemon.inbox.push(event);
+        self.step(shared);
+    }
+
+    /// Events that arrive together are taken in one step.
+    pub(super) fn deliver(&mut self, shared: &mut Shared, event: Event) {
+        if self.daemon.inbox.is_empty() {
+            shared.plan(shared.now, self.index, Due::Step);
+        }
+        self.daemon.inbox.push(event);
+    }
+
+    pub(super) fn step_if_due(&mut self, shared: &mut Shared) {
+        if !self.daemon.inbox.is_empty() || self.daemon.wake == Some(shared.now) {
+            self.step(shared);
+        }
+    }
+
+    pub(super) fn store(&mut self) {
+        if let Some(engine) = &self.daemon.engine {
+            self.daemon.stored = Some(serde_json::to_string(engine.memory()).unwrap());
+            self.daemon.unstored = None;
+        }
+    }
+
+    fn step(&mut self, shared: &mut Shared) {
+        let events = std::mem::take(&mut self.daemon.inbox);
+        if self.daemon.engine.is_none() {
+            return;
+        }
+        // Storing is slow, and shows only in a crash: it is done only while one is coming.
+        let doomed = self.daemon.crash.is_some();
+        if doomed && self.daemon.unstored.is_some_and(|since| since + STORED_WITHIN <= shared.now) {
+            self.store();
+        }
+        let crash = self.daemon.crash.take_if(|crash| crash.after_steps == 0);
+        self.daemon.crash.iter_mut().for_each(|crash| crash.after_steps -= 1);
+        if let Some(crash) = crash.filter(|crash| crash.progress == 0) {
+            return self.die(shared, Some(crash.down));
+        }
+
+        for event in &events {
+            match event {
+                Event::Sign(sign) => self.hear(shared, sign),
+                Event::Resumed => shared.note(self.index, Entry::Resumed),
+                _ if shared.traced => shared.note(self.index, Entry::Event(event.clone())),
+                _ => {}
+            }
+        }
+        let clock = self.clock(shared.now);
+        let step = self.daemon.engine.as_mut().unwrap().step(clock, events);
+        self.daemon.unstored.get_or_insert(shared.now);
+        if doomed && step.store_first {
+            self.store();
+        }
+        step.records.into_iter().for_each(|record| shared.note(self.index, Entry::Record(record)));
+        for action in step.actions.into_iter().take(crash.map_or(usize::MAX, |crash| crash.progress - 1)) {
+            shared.note(self.index, Entry::Action(action.clone()));
+            self.perform(shared, action);
+        }
+        if let Some(crash) = crash {
+            return self.die(shared, Some(crash.down));
+        }
+        if let Some(wake) = step.wake.filter(|wake| self.daemon.wake != Some(*wake)) {
+            shared.plan(wake, self.index, Due::Step);
+        }
+        self.daemon.wake = step.wake;
+    }
+
+    fn hear(&mut self, shared: &mut Shared, sign: &Sign) {
+        // Unlike the other signs, these are not there to be read again.
+        if matches!(sign, Sign::Shutdown(ShutdownSign::PowerKey | ShutdownSign::Cancelled))
+            && self.signs[&Kind::Shutdown] == *sign
+        {
+            self.signs.insert(Kind::Shutdown, Sign::Shutdown(ShutdownSign::NotPreparing));
+        }
+        shared.note(self.index, Entry::Heard(sign.clone()));
+    }
+
+    fn perform(&mut self, shared: &mut Shared, action: Action) {
+        let (index, life, soon) = (self.index, self.daemon.life, shared.hop());
+        match action {
+            Action::Follow(follow) => {
+                (self.daemon.watch, self.daemon.listed) = (self.daemon.watch + 1, false);
+                if follow {
+                    shared.plan(soon, index, Due::List { watch: self.daemon.watch });
+                }
+            }
+            Action::FollowSlots(true) => {
+                shared.slot_watchers.insert(index);
+                self.show_slots(shared);
+            }
+            Action::FollowSlots(false) => drop(shared.slot_watchers.remove(&index)),
+            Action::RunCommands { timing, until } if shared.now + self.commands_take < until => {
+                let event = Event::CommandsDone(timing);
+                shared.plan(shared.now + self.commands_take, index, Due::Deliver { life, event });
+            }
+            Action::RunCommands { .. } | Action::StopCommands => {}
+            Action::Flush if self.reports_hang => {}
+            Action::Flush => shared.plan(soon, index, Due::Deliver { life, event: Event::Flushed }),
+            Action::Hold(hold) => {
+                self.daemon.hold = Some(hold);
+                if matches!(hold, Hold::LetGo { .. }) {
+                    shared.plan(shared.now + SYSTEM_STOPS, index, Due::PowerOff);
+                }
+            }
+            action => shared.plan(soon, index, Due::Serve { life, action }),
+        }
+    }
+
+    pub(super) fn die(&mut self, shared: &mut Shared, down: Option<Duration>) {
+        let Daemon { life, watch, hold, stored, .. } = std::mem::take(&mut self.daemon);
+        self.daemon = Daemon { life: life + 1, watch: watch + 1, hold, stored, ..Daemon::default() };
+        shared.slot_watchers.remove(&self.index);
+        shared.note(self.index, Entry::Died);
+        if let Some(down) = down {
+            shared.plan(shared.now + down, self.index, Due::Start);
+        }
+    }
+}

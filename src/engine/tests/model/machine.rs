@@ -1,0 +1,168 @@
+//! One instance with its Node, its pods and its daemon, and the way to set one up.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use super::daemon::Daemon;
+use super::scaling::Hook;
+use super::{Budget, Due, Entry, Shared, Twist, Workload, World, t};
+use crate::engine::*;
+
+/// The default settings.
+pub fn rules() -> Rules {
+    Rules {
+        mode: Mode::Enforce,
+        margin: secs(5),
+        at_deadline: AtDeadline::Delete,
+        skip_pods: Selector::default(),
+        wait_for_pods: Selector::default(),
+        volume_timeout: secs(30),
+        load_balancers: LoadBalancers::After,
+        load_balancer_delay: Duration::ZERO,
+        before_commands: Duration::ZERO,
+        after_commands: Duration::ZERO,
+        shutdown: Response::Drain,
+        shutdown_budget: secs(120),
+        spot: Response::Drain,
+        rebalance: Response::Notify,
+        maintenance: Response::Drain,
+        maintenance_lead: secs(1800),
+        lifecycle: Response::Drain,
+        hooks: vec!["drainlock*".into()],
+        max_wait: secs(3600),
+        complete_delay: Duration::ZERO,
+    }
+}
+
+pub struct Machine {
+    pub rules: Rules,
+    pub node: Node,
+    /// Why the Node cannot be had.
+    pub absent: Option<Failure>,
+    pub pods: Vec<Workload>,
+    pub budgets: BTreeMap<&'static str, Budget>,
+    pub hooks: Vec<Hook>,
+    /// The Auto Scaling action that the instance's role lacks.
+    pub denied: Option<&'static str>,
+    /// What each source sees.
+    pub signs: BTreeMap<Kind, Sign>,
+    pub commands_take: Duration,
+    pub reports_hang: bool,
+    /// It is drained by `drainlock drain`, not by a daemon.
+    pub manual: bool,
+    pub daemon: Daemon,
+    pub off: bool,
+    pub(super) index: usize,
+    pub(super) boots: u32,
+    /// By how many seconds its wall clock is ahead.
+    pub(super) clock_error: i64,
+    script: Vec<(Moment, Twist)>,
+}
+
+pub(super) fn quiet_signs() -> BTreeMap<Kind, Sign> {
+    let signs = [
+        Sign::Shutdown(ShutdownSign::NotPreparing),
+        Sign::Spot(None),
+        Sign::Rebalance(None),
+        Sign::Maintenance(Vec::new()),
+        Sign::Lifecycle(Some(TargetState::InService)),
+    ];
+    signs.into_iter().map(|sign| (sign.kind(), sign)).collect()
+}
+
+pub fn machine(pods: impl IntoIterator<Item = Workload>) -> Machine {
+    Machine {
+        rules: rules(),
+        node: Node { version: "1".into(), ..Node::default() },
+        absent: None,
+        pods: pods.into_iter().collect(),
+        budgets: BTreeMap::new(),
+        hooks: Vec::new(),
+        denied: None,
+        signs: quiet_signs(),
+        commands_take: secs(4),
+        reports_hang: false,
+        manual: false,
+        daemon: Daemon::default(),
+        off: false,
+        index: 0,
+        boots: 0,
+        clock_error: 0,
+        script: Vec::new(),
+    }
+}
+
+impl Machine {
+    pub fn with(mut self, change: impl FnOnce(&mut Machine)) -> Machine {
+        change(&mut self);
+        self
+    }
+
+    pub fn rules(self, change: impl FnOnce(&mut Rules)) -> Machine {
+        self.with(|machine| change(&mut machine.rules))
+    }
+
+    pub fn label(self, key: &str, value: &str) -> Machine {
+        self.with(|machine| drop(machine.node.labels.insert(key.into(), value.into())))
+    }
+
+    pub fn zone(self, zone: &str) -> Machine {
+        self.label("topology.kubernetes.io/zone", zone)
+    }
+
+    pub fn budget(mut self, name: &'static str, allowed: i32, recovers: u64) -> Machine {
+        self.budgets.insert(name, Budget { allowed, recovers: secs(recovers) });
+        self
+    }
+
+    pub fn hook(mut self, name: &str, heartbeat_seconds: u64) -> Machine {
+        let global_seconds = (100 * heartbeat_seconds).min(48 * 3600);
+        let terms = HookTerms { name: name.into(), heartbeat_seconds, global_seconds };
+        self.hooks.push(Hook { terms, action: None, completed: None, expired: false });
+        self
+    }
+
+    pub fn at(self, second: u64, twist: Twist) -> Machine {
+        self.at_moment(t(second), twist)
+    }
+
+    pub fn at_moment(mut self, moment: Moment, twist: Twist) -> Machine {
+        self.script.push((moment, twist));
+        self
+    }
+
+    /// Runs it alone, until `second`.
+    pub fn run(self, second: u64) -> World {
+        World::new([self], 0).run(second)
+    }
+
+    pub(super) fn join(&mut self, shared: &mut Shared, index: usize) {
+        (self.index, self.node.name) = (index, format!("node-{index}"));
+        shared.plan(shared.now, index, Due::Start);
+        self.script.drain(..).for_each(|(at, twist)| shared.plan(at, index, Due::Twist(twist)));
+    }
+
+    pub(super) fn handle(&mut self, shared: &mut Shared, due: Due) {
+        match due {
+            Due::Twist(twist) => self.twist(shared, twist),
+            Due::Start if !self.off && self.daemon.engine.is_none() => self.start(shared),
+            Due::Step => self.step_if_due(shared),
+            Due::Serve { life, action } => self.serve(shared, life, action),
+            Due::Deliver { life, event } if life == self.daemon.life => self.deliver(shared, event),
+            Due::List { watch } if watch == self.daemon.watch => self.list(shared),
+            Due::PodExits(uid) => self.pod_exits(shared, &uid, false),
+            Due::Replaced(budget) => self.budgets.get_mut(budget).unwrap().allowed += 1,
+            Due::HookExpires => self.expire_hooks(shared),
+            Due::PowerOff if matches!(self.daemon.hold, Some(Hold::LetGo { .. })) => self.power_off(shared),
+            Due::Start | Due::Deliver { .. } | Due::List { .. } | Due::PowerOff => {}
+        }
+    }
+
+    pub(super) fn power_off(&mut self, shared: &mut Shared) {
+        self.store();
+        self.die(shared, None);
+        (self.off, self.daemon.hold) = (true, None);
+        self.hooks.iter_mut().for_each(|hook| hook.action = None);
+        shared.note(self.index, Entry::PoweredOff);
+    }
+}

@@ -1,0 +1,198 @@
+//! A model of the cluster, EC2 and the runner, in which real engines run on a virtual clock.
+
+mod api;
+mod daemon;
+mod faults;
+mod machine;
+mod queries;
+mod scaling;
+mod twist;
+mod workload;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use jiff::{SignedDuration, Timestamp};
+
+pub use daemon::Crash;
+pub use faults::{Fault, Service};
+pub use machine::{Machine, machine, rules};
+pub use queries::*;
+pub use twist::*;
+pub use workload::{Budget, Workload, pod};
+
+use crate::engine::{Action, ConfigMap, Event, Failure, Moment, Now, Record, Sign, secs};
+
+/// Second 0 of a timeline is this long after the boot.
+const UPTIME: Duration = secs(3600);
+/// 2030-03-05T10:00:00Z.
+const EPOCH: Timestamp = Timestamp::constant(1_898_935_200, 0);
+
+pub fn t(second: u64) -> Moment {
+    Moment::BOOT + UPTIME + secs(second)
+}
+
+pub fn date(second: i64) -> Timestamp {
+    EPOCH + SignedDuration::from_secs(second)
+}
+
+pub fn clock(second: u64) -> Now {
+    Now { moment: t(second), wall: date(second as i64) }
+}
+
+pub const fn millis(count: u64) -> Duration {
+    Duration::from_millis(count)
+}
+
+/// What a machine has coming. `life` counts the daemon's starts: the dead get no replies.
+enum Due {
+    Twist(Twist),
+    Start,
+    Step,
+    Serve { life: u32, action: Action },
+    Deliver { life: u32, event: Event },
+    List { watch: u32 },
+    PodExits(String),
+    Replaced(&'static str),
+    HookExpires,
+    PowerOff,
+}
+
+#[derive(Debug)]
+pub enum Entry {
+    Twist(Twist),
+    /// The daemon has taken this in, and has stored whatever it had to.
+    Heard(Sign),
+    Resumed,
+    Event(Event),
+    Action(Action),
+    Record(Record),
+    Fault(Service, Fault),
+    Started,
+    Died,
+    PoweredOff,
+}
+
+pub struct Logged {
+    pub at: Moment,
+    pub machine: usize,
+    pub entry: Entry,
+}
+
+/// What all machines have in common.
+pub struct Shared {
+    pub now: Moment,
+    pub log: Vec<Logged>,
+    /// Whether events are logged too, which is slow.
+    pub traced: bool,
+    pub fleet: Result<ConfigMap, Failure>,
+    pub slots: Result<ConfigMap, Failure>,
+    slots_changed: bool,
+    slot_watchers: BTreeSet<usize>,
+    /// The share of requests that meet a fault, until `calm_from`.
+    pub fault_rate: f64,
+    pub calm_from: Moment,
+    outages: BTreeMap<Service, (Fault, Moment)>,
+    rng: fastrand::Rng,
+    agenda: BTreeMap<(Moment, u64), (usize, Box<Due>)>,
+    planned: u64,
+}
+
+impl Shared {
+    fn plan(&mut self, at: Moment, machine: usize, due: Due) {
+        self.planned += 1;
+        self.agenda.insert((at.max(self.now), self.planned), (machine, Box::new(due)));
+    }
+
+    fn note(&mut self, machine: usize, entry: Entry) {
+        self.log.push(Logged { at: self.now, machine, entry });
+    }
+
+    /// When something that is sent now arrives.
+    fn hop(&mut self) -> Moment {
+        self.now + millis(self.rng.u64(1..=3) * 3)
+    }
+}
+
+pub struct World {
+    pub shared: Shared,
+    pub machines: Vec<Machine>,
+}
+
+impl World {
+    /// The daemons start a little before second 0.
+    pub fn new(machines: impl IntoIterator<Item = Machine>, seed: u64) -> World {
+        let mut shared = Shared {
+            now: t(0) - secs(5),
+            log: Vec::new(),
+            traced: true,
+            fleet: Err(Failure::NotFound),
+            slots: Ok(ConfigMap { version: "1".into(), data: BTreeMap::new() }),
+            slots_changed: false,
+            slot_watchers: BTreeSet::new(),
+            fault_rate: 0.0,
+            calm_from: Moment::BOOT,
+            outages: BTreeMap::new(),
+            rng: fastrand::Rng::with_seed(seed),
+            agenda: BTreeMap::new(),
+            planned: 0,
+        };
+        let mut machines: Vec<Machine> = machines.into_iter().collect();
+        for (index, machine) in machines.iter_mut().enumerate() {
+            machine.join(&mut shared, index);
+        }
+        World { shared, machines }
+    }
+
+    pub fn next_moment(&self) -> Option<Moment> {
+        self.shared.agenda.first_key_value().map(|((at, _), _)| *at)
+    }
+
+    /// Lets the next thing happen.
+    pub fn advance(&mut self) {
+        let Some(((at, _), (index, due))) = self.shared.agenda.pop_first() else { return };
+        let World { shared, machines } = self;
+        shared.now = at;
+        let fleet_changes = matches!(*due, Due::Twist(Twist::Fleet(_)));
+        machines[index].handle(shared, *due);
+        if fleet_changes {
+            machines.iter_mut().for_each(|machine| machine.notify(shared, Event::Fleet(shared.fleet.clone())));
+        }
+        if std::mem::take(&mut shared.slots_changed) {
+            for watcher in shared.slot_watchers.clone() {
+                machines[watcher].show_slots(shared);
+            }
+        }
+    }
+
+    pub fn run(mut self, second: u64) -> World {
+        while self.next_moment().is_some_and(|at| at <= t(second)) {
+            self.advance();
+        }
+        self.shared.now = t(second);
+        self
+    }
+
+    pub fn timeline(&self) -> String {
+        let line = |Logged { at, machine, entry }: &Logged| {
+            let second = at.since(Moment::BOOT).as_secs_f64() - UPTIME.as_secs_f64();
+            let entry = match entry {
+                Entry::Twist(twist) => format!("! {twist:?}"),
+                Entry::Event(event) => format!("< {event:?}"),
+                Entry::Action(action) => format!("> {action:?}"),
+                Entry::Record(record) => format!("= {record:?}"),
+                other => format!("  {other:?}"),
+            };
+            format!("{second:9.3} node-{machine} {entry:.240}\n")
+        };
+        self.shared.log.iter().map(line).collect()
+    }
+}
+
+impl Drop for World {
+    fn drop(&mut self) {
+        if std::thread::panicking() && self.shared.traced {
+            eprint!("{}", self.timeline());
+        }
+    }
+}

@@ -1,0 +1,150 @@
+//! Notices: their deadlines, how they merge, and how they end.
+
+use super::*;
+
+#[test]
+fn idle_daemon_asks_nothing_after_its_first_look() {
+    let world = machine([pod("web")]).at(100, Twist::Poll).run(9999);
+    assert_eq!(world.actions().map(|(_, action)| action).collect::<Vec<_>>(), [&Action::ReadNode]);
+}
+
+#[test]
+fn repeated_notice_makes_one_drain() {
+    let world = (1..200).fold(machine([pod("web")]).at(0, TERMINATE), |it, n| it.at(n, Twist::Poll)).run(200);
+    assert_eq!((said!(world, Record::Noticed { .. }), world.endings()), (vec![0], vec![(2, Outcome::Drained)]));
+    assert_eq!(world.requests_since(3), 0);
+}
+
+#[test]
+fn four_notices_make_one_incident_whose_deadline_moves_closer() {
+    let world = machine([pod("web").blocked()])
+        .hook("drainlock", 300)
+        .at(0, REBALANCE)
+        .at(10, spot(310))
+        .at(20, TERMINATE)
+        .at(30, POWER_KEY)
+        .run(400);
+    assert_eq!(said!(world, Record::Noticed { .. }), [0, 10, 20, 30]);
+    assert_eq!(said!(world, Record::Noticed { opens: true, .. }), [0]);
+    assert_eq!((said!(world, Record::Draining { .. }), world.told("web")), (vec![10], Some((115, 30))));
+    let [(117, report)] = world.reports().collect::<Vec<_>>()[..] else { panic!("not one summary, at 117 s") };
+    assert_eq!((report.kind, report.deadline, report.notices.len()), (Kind::Spot, Some(date(150)), 4));
+    assert_eq!(report.cause().unwrap().seen, date(10));
+    assert_eq!((world.completed(), world.let_go()), (Some(117), Some(117)));
+}
+
+#[test]
+fn power_key_after_a_finished_drain_lets_go_at_once_with_no_second_summary() {
+    let world = machine([pod("web")]).at(0, spot(120)).at(60, POWER_KEY).run(200);
+    assert_eq!((world.let_go(), world.endings()), (Some(60), vec![(2, Outcome::Drained)]));
+    assert_eq!(said!(world, Record::Draining { .. }), [0]);
+}
+
+#[test]
+fn spot_deadline_is_the_earliest_named_whatever_the_wall_clock_does() {
+    let cases = [(spot(300), 85), (spot(80), 45), (Twist::ClockJump(-600), 85), (Twist::ClockJump(600), 85)];
+    for (then, forced) in cases {
+        let world = machine([pod("web").blocked()]).at(0, spot(120)).at(10, then).at(11, Twist::Poll).run(200);
+        assert_eq!(world.told("web"), Some((forced, 30)));
+    }
+}
+
+#[test]
+fn spot_time_that_is_past_or_unreadable_gives_30_seconds() {
+    for notice in [spot(-5), Twist::Sign(Sign::Spot(Some(Spot { action: "stop".into(), time: None })))] {
+        let world = machine([pod("web")]).at(0, notice).at(1, Twist::Poll).run(60);
+        assert_eq!(world.reports().next().unwrap().1.deadline, Some(date(30)));
+    }
+}
+
+#[test]
+fn maintenance_drains_from_its_lead_time() {
+    let world = machine([pod("web")]).at(0, scheduled("instance-retirement", 2000)).run(300);
+    assert_eq!(world.told("web"), Some((200, 30)));
+}
+
+#[test]
+fn cancelled_or_postponed_maintenance_restores_the_node() {
+    for change in [NO_MAINTENANCE, scheduled("instance-stop", 90_000)] {
+        let world = machine([pod("web").blocked()]).at(0, maintenance()).at(30, change).run(300);
+        assert_eq!(said!(world, Record::Withdrawn(Kind::Maintenance) | Record::Restored { .. }), [30, 30]);
+        assert_eq!((world.endings(), world.requests_since(31)), (vec![(30, Outcome::Withdrawn)], 0));
+    }
+}
+
+#[test]
+fn maintenance_dated_before_the_boot_is_spent() {
+    let world = machine([pod("web")]).at(0, scheduled("instance-reboot", -4000)).run(60);
+    assert_eq!(world.records().count(), 0);
+}
+
+#[test]
+fn notices_that_leave_the_machine_running_only_notify() {
+    let standby = [TargetState::Standby, TargetState::Detached].map(target);
+    for notice in standby.into_iter().chain([REBALANCE, scheduled("system-maintenance", 600)]) {
+        let world = machine([pod("web")]).at(1, notice).run(60);
+        assert_eq!((said!(world, Record::Noticed { .. }), world.requests_since(1)), (vec![1], 0));
+    }
+}
+
+#[test]
+fn rebalance_cordon_lapses_after_two_hours() {
+    let machine = machine([pod("web")]).rules(|rules| rules.rebalance = Response::Cordon);
+    let world = machine.at(0, REBALANCE).at(3600, Twist::Poll).at(7300, Twist::Poll).run(8000);
+    assert_eq!(said!(world, Record::Cordoned { .. } | Record::Restored { .. }), [0, 7200]);
+    assert_eq!((world.endings(), world.told("web")), (vec![(7200, Outcome::Cordoned)], None));
+}
+
+#[test]
+fn withdrawn_drain_leaves_the_cordon_that_another_notice_asks_for() {
+    let machine = machine([pod("web").blocked()]).rules(|rules| rules.rebalance = Response::Cordon);
+    let world = machine.at(0, REBALANCE).at(5, maintenance()).at(20, NO_MAINTENANCE).run(99);
+    assert_eq!(said!(world, Record::Restored { .. }), NEVER);
+    assert!(world.node().unschedulable && world.requests_since(21) == 0);
+}
+
+#[test]
+fn resume_restores_the_node_though_the_spot_notice_is_still_served() {
+    let world = machine([pod("web").blocked()]).at(0, spot(120)).at(10, Twist::Resume).at(11, Twist::Poll).run(200);
+    assert_eq!((world.endings(), said!(world, Record::Restored { .. })), (vec![(10, Outcome::Interrupted)], vec![11]));
+    assert_eq!(world.told("web"), None);
+}
+
+#[test]
+fn spot_notice_of_the_last_boot_is_spent_but_a_new_one_is_not() {
+    let machine = machine([pod("web")]).at(0, spot(120)).at(200, Twist::Boot(vec![spot_sign(120)]));
+    let world = machine.at(300, spot(420)).run(400);
+    assert_eq!(
+        (said!(world, Record::Noticed { .. }), said!(world, Record::Restored { .. })),
+        (vec![0, 300], vec![200])
+    );
+}
+
+#[test]
+fn return_to_a_warm_pool_drains_and_coming_back_restores() {
+    let warmed = TargetState::Warmed("Stopped".into());
+    let world = machine([pod("web")]).hook("drainlock", 300).at(0, Twist::ScaleIn(warmed)).at(100, BOOT).run(200);
+    assert_eq!((world.completed(), said!(world, Record::Restored { .. })), (Some(2), vec![100]));
+}
+
+#[test]
+fn machine_that_boots_into_a_warm_pool_has_nothing_to_drain_but_completes_its_hook() {
+    let warmed = |how: &str| TargetState::Warmed(how.into());
+    let world = machine([pod("web")])
+        .hook("drainlock", 300)
+        .at(0, Twist::Boot(vec![Sign::Lifecycle(Some(warmed("Running")))]))
+        .at(50, Twist::ScaleIn(warmed("Terminated")))
+        .run(54);
+    assert_eq!((said!(world, Record::Noticed { .. }), world.completed()), (vec![50], Some(50)));
+    assert_eq!(world.told("web"), None);
+}
+
+#[test]
+fn manual_drain_overrides_a_budget_only_with_a_deadline() {
+    for (deadline, told) in [(None, None), (Some(100), Some((75, 30)))] {
+        let machine = machine([pod("web").blocked()]).with(|it| it.manual = true);
+        let world = machine.at(0, manual(Response::Cordon, None)).at(10, manual(Response::Drain, deadline)).run(500);
+        assert_eq!(world.told("web"), told);
+        assert_eq!(world.node().claim(Claimant::Manual).unwrap().cause, "manual");
+    }
+}

@@ -1,0 +1,98 @@
+//! What comes before and after the evictions: commands, load balancers and volumes.
+
+use super::*;
+
+fn with_commands(pods: impl IntoIterator<Item = Workload>, take: u64) -> Machine {
+    machine(pods)
+        .rules(|rules| (rules.before_commands, rules.after_commands) = (secs(60), secs(60)))
+        .with(|it| it.commands_take = secs(take))
+}
+
+#[test]
+fn stages_follow_one_another() {
+    let world = with_commands([pod("db").volume("data", 6)], 4)
+        .rules(|rules| rules.load_balancer_delay = secs(3))
+        .at(0, POWER_KEY)
+        .run(200);
+    assert_eq!(said!(world, Record::Cordoned { by_us: true }), [0]);
+    assert_eq!(acted!(world, Action::RunCommands { timing: Timing::Before, .. }), [0]);
+    assert_eq!(world.told("db"), Some((4, 30)));
+    assert_eq!(said!(world, Record::Excluded), [6]);
+    assert_eq!(acted!(world, Action::CheckAttachment(_))[0], 9);
+    let detached = said!(world, Record::VolumesDetached(1));
+    assert!(matches!(detached[..], [12..=13]));
+    assert_eq!(acted!(world, Action::RunCommands { timing: Timing::After, .. }), detached);
+    assert_eq!(world.let_go(), Some(detached[0] + 4));
+}
+
+#[test]
+fn hung_commands_are_killed_in_time_for_the_pods_and_for_the_deadline() {
+    let world = with_commands([pod("web").takes(20)], 999).at(0, POWER_KEY).run(200);
+    // Halfway to the pod's last safe moment, at 85 s; then at the end.
+    assert_eq!(acted!(world, Action::StopCommands), [42, 115]);
+    assert_eq!((world.told("web"), world.let_go()), (Some((42, 30)), Some(115)));
+}
+
+#[test]
+fn hung_commands_without_a_deadline_get_their_own_timeout() {
+    let world = with_commands([pod("web")], 999).at(0, maintenance()).run(200);
+    assert_eq!(acted!(world, Action::StopCommands), [60, 122]);
+}
+
+#[test]
+fn withdrawal_stops_the_commands() {
+    let world = with_commands([pod("web")], 30).at(0, maintenance()).at(10, NO_MAINTENANCE).run(200);
+    assert_eq!((acted!(world, Action::StopCommands), world.told("web")), (vec![10], None));
+}
+
+#[test]
+fn blocked_node_leaves_its_load_balancers_in_time_for_the_delay() {
+    let world = machine([pod("web").blocked().grace(5).takes(4)])
+        .rules(|rules| rules.load_balancer_delay = secs(20))
+        .at(0, spot(120))
+        .run(200);
+    assert_eq!(said!(world, Record::Excluded), [95]);
+    assert_eq!(world.endings(), [(115, Outcome::Drained)]);
+}
+
+#[test]
+fn load_balancers_first_delays_the_evictions_as_far_as_the_deadline_allows() {
+    for (delay, evicted) in [(10, 10), (300, 42)] {
+        let world = machine([pod("web")])
+            .rules(|rules| (rules.load_balancers, rules.load_balancer_delay) = (LoadBalancers::Before, secs(delay)))
+            .at(0, spot(120))
+            .run(200);
+        assert_eq!((said!(world, Record::Excluded), world.told("web")), (vec![0], Some((evicted, 30))));
+        assert_eq!(acted!(world, Action::PatchNode(it) if it.unschedulable.is_some() && !it.labels.is_empty()), NEVER);
+    }
+}
+
+#[test]
+fn load_balancers_can_be_left_alone() {
+    let world = machine([pod("web")])
+        .rules(|rules| (rules.load_balancers, rules.load_balancer_delay) = (LoadBalancers::Leave, secs(20)))
+        .at(0, spot(120))
+        .run(200);
+    assert_eq!((world.node().is_excluded(), world.endings()), (false, vec![(2, Outcome::Drained)]));
+}
+
+#[test]
+fn stuck_volume_is_waited_for_until_its_timeout() {
+    let world = machine([pod("db").volume("data", 999)]).at(0, maintenance()).run(200);
+    assert_eq!(world.endings(), [(32, Outcome::Drained)]);
+    assert!(world.troubled_by("volumes to detach"));
+    assert!(acted!(world, Action::CheckAttachment(_)).len() <= 33);
+}
+
+#[test]
+fn volume_that_a_staying_pod_uses_is_not_waited_for() {
+    let pods = [pod("db").volume("shared", 0), pod("backup").of_daemon_set().volume("shared", 0)];
+    assert_eq!(machine(pods).at(0, maintenance()).run(200).endings(), [(2, Outcome::Drained)]);
+}
+
+#[test]
+fn claims_that_cannot_be_resolved_delay_the_eviction_by_a_second() {
+    let world = with_commands([pod("db").volume("data", 0)], 4).at(0, maintenance()).at(1, api_silent(20)).run(6);
+    assert_eq!(acted!(world, Action::ResolveVolumes { .. }), [4]);
+    assert_eq!(acted!(world, Action::Evict { .. }), [5]);
+}
