@@ -1,0 +1,99 @@
+//! Reads the files and variables, checks each by itself so that a fault can be placed, and merges them.
+
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use toml::{Table, Value};
+
+use super::faults::defaults;
+use super::{Fault, Settings};
+use crate::host::{self, Host};
+
+const LARGEST_FILE: u64 = 1 << 20;
+const PREFIX: &str = "DRAINLOCK_";
+
+/// Returns the settings, and the names of the files and variables that they came from.
+pub fn load(host: &Host, given: Option<&Path>) -> Result<(Settings, Vec<String>), Fault> {
+    let files = given.map_or_else(|| standard_files(host), |file| Ok(vec![file.to_owned()]))?;
+    let mut layers = Vec::new();
+    for file in files {
+        let name = file.display().to_string();
+        match host::read_text(&file, LARGEST_FILE) {
+            Ok(text) => layers.push((name.clone(), parse(&name, &text)?)),
+            Err(error) if error.kind() == ErrorKind::NotFound && given.is_none() => {}
+            Err(error) => return Err(Fault::new(name, error)),
+        }
+    }
+    let variables = std::env::vars_os().map(|(name, value)| (name.display().to_string(), value.display().to_string()));
+    layers.extend(from_variables(variables)?);
+    let names = layers.iter().map(|(name, _)| name.clone()).collect();
+    Ok((merge(layers)?, names))
+}
+
+fn standard_files(host: &Host) -> Result<Vec<PathBuf>, Fault> {
+    if let Some(user_data) = host.user_data() {
+        return Ok(vec![user_data]);
+    }
+    let folder = "/etc/drainlock/conf.d";
+    let drop_ins = host::files_in(Path::new(folder), "toml").map_err(|error| Fault::new(folder, error))?;
+    Ok([PathBuf::from("/etc/drainlock/config.toml")].into_iter().chain(drop_ins).collect())
+}
+
+pub fn parse(name: &str, text: &str) -> Result<Table, Fault> {
+    text.parse().map_err(|error| match BASE64_STANDARD.decode(text.split_whitespace().collect::<String>()) {
+        Ok(bytes) if bytes.is_ascii() => {
+            Fault::new(name, "this is base64, not TOML; user data is to be encoded once only")
+        }
+        _ => Fault::in_syntax(name, text, &error),
+    })
+}
+
+/// Other `DRAINLOCK_` variables are let be: commands are given some, and Kubernetes invents more.
+pub fn from_variables(variables: impl Iterator<Item = (String, String)>) -> Result<Vec<(String, Table)>, Fault> {
+    let (defaults, mut layers) = (defaults(), Vec::new());
+    for (name, text) in variables.filter(|(_, text)| !text.trim().is_empty()) {
+        let Some(key) = name.strip_prefix(PREFIX).map(str::to_lowercase) else { continue };
+        let text = text.trim();
+        let entry = |key: &str, value| Table::from_iter([(key.to_owned(), value)]);
+        if let Some((section, key)) = key.split_once("__") {
+            let value = match defaults.get(section).and_then(|section| section.get(key)) {
+                Some(Value::Array(_)) if !text.starts_with('[') => {
+                    text.split(',').map(str::trim).collect::<Vec<_>>().into()
+                }
+                Some(Value::Array(_)) => text.parse().unwrap_or_else(|_| text.into()),
+                Some(Value::Boolean(_)) => text.to_lowercase().parse().unwrap_or_else(|_| text.into()),
+                _ => text.into(),
+            };
+            layers.push((name, entry(section, Value::Table(entry(key, value)))));
+        } else if key == "mode" {
+            layers.push((name, entry("mode", text.into())));
+        } else if let Some((section, key)) = key.split_once('_')
+            && (defaults.get(section).is_some_and(|section| section.get(key).is_some()) || key == "listen")
+        {
+            let meant = format!("{PREFIX}{section}__{key}").to_uppercase();
+            return Err(Fault::new(name, format!("two underscores part a table from its key; did you mean {meant}?")));
+        }
+    }
+    layers.sort_by(|(a, _), (b, _)| a.cmp(b));
+    Ok(layers)
+}
+
+pub fn merge(layers: Vec<(String, Table)>) -> Result<Settings, Fault> {
+    let mut merged = Table::new();
+    for (name, layer) in layers {
+        read(&name, layer.clone())?;
+        for (key, value) in layer {
+            match (merged.get_mut(&key), value) {
+                (Some(Value::Table(section)), Value::Table(more)) => section.extend(more),
+                (Some(Value::Array(list)), Value::Array(more)) => list.extend(more),
+                (_, value) => drop(merged.insert(key, value)),
+            }
+        }
+    }
+    read("the merged settings", merged)
+}
+
+fn read(name: &str, layer: Table) -> Result<Settings, Fault> {
+    serde_path_to_error::deserialize(layer).map_err(|error| Fault::in_value(name, &error))
+}

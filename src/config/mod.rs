@@ -1,0 +1,170 @@
+//! The settings: their names and defaults, and the rules that follow from them.
+
+mod faults;
+mod layers;
+mod span;
+#[cfg(test)]
+mod tests;
+mod webhook;
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+pub use faults::Fault;
+pub use layers::load;
+use span::Span;
+pub use webhook::{Format, Occasion, Webhook};
+
+use crate::engine::{AtDeadline, LoadBalancers, Mode, Response, Rules, Selector, Timing};
+
+const HOUR: u64 = 3600;
+/// No lifecycle hook can hold an instance for longer.
+const TWO_DAYS: u64 = 48 * HOUR;
+
+/// A table of settings, each with its default.
+macro_rules! section {
+    ($name:ident { $($(#[$attribute:meta])* $key:ident: $type:ty = $default:expr,)* }) => {
+        #[derive(Clone, Debug, Serialize, Deserialize)]
+        #[serde(default, deny_unknown_fields, expecting = "a table of settings")]
+        pub struct $name { $($(#[$attribute])* pub $key: $type,)* }
+
+        impl Default for $name {
+            fn default() -> Self {
+                Self { $($key: $default,)* }
+            }
+        }
+    };
+}
+
+section!(Settings {
+    mode: Mode = Mode::Enforce,
+    drain: Drain = Drain::default(),
+    shutdown: Shutdown = Shutdown::default(),
+    spot: Spot = Spot::default(),
+    rebalance: Rebalance = Rebalance::default(),
+    maintenance: Maintenance = Maintenance::default(),
+    lifecycle: Lifecycle = Lifecycle::default(),
+    queue: Queue = Queue::default(),
+    metrics: Metrics = Metrics::default(),
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    webhook: Vec<Webhook> = Vec::new(),
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    command: Vec<Command> = Vec::new(),
+});
+
+section!(Drain {
+    margin: Span<0, 300> = Span::secs(5),
+    at_deadline: AtDeadline = AtDeadline::Delete,
+    skip_pods: Selector = Selector::default(),
+    wait_for_pods: Selector = Selector::default(),
+    volume_timeout: Span<0, HOUR> = Span::secs(30),
+    load_balancers: LoadBalancers = LoadBalancers::After,
+    load_balancer_delay: Span<0, HOUR> = Span::secs(0),
+    pod_grace: Option<Span<1, TWO_DAYS>> = None,
+});
+
+section!(Shutdown {
+    action: Response = Response::Drain,
+    budget: Span<5, HOUR> = Span::secs(120),
+    power_key: bool = true,
+});
+
+section!(Spot { action: Response = Response::Drain });
+
+section!(Rebalance { action: Response = Response::Notify });
+
+section!(Maintenance {
+    action: Response = Response::Drain,
+    lead: Span<0, { 90 * 24 * HOUR }> = Span::secs(30 * 60),
+});
+
+section!(Lifecycle {
+    action: Response = Response::Drain,
+    hooks: Vec<String> = vec!["drainlock*".into()],
+    max_wait: Span<5, TWO_DAYS> = Span::secs(HOUR),
+    complete_delay: Span<0, HOUR> = Span::secs(0),
+});
+
+section!(Queue {
+    url: Option<String> = None,
+    group_tag: String = String::new(),
+    taint_effect: Option<TaintEffect> = None,
+    out_of_service_taint: bool = false,
+});
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub enum TaintEffect {
+    NoSchedule,
+    PreferNoSchedule,
+    NoExecute,
+}
+
+section!(Metrics {
+    #[serde(deserialize_with = "listen_address")]
+    listen: Option<SocketAddr> = None,
+});
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table headed [[command]]")]
+pub struct Command {
+    pub when: Timing,
+    #[serde(deserialize_with = "argument_list")]
+    pub run: Vec<String>,
+    #[serde(default = "Command::default_timeout")]
+    pub timeout: Span<1, HOUR>,
+}
+
+impl Command {
+    fn default_timeout() -> Span<1, HOUR> {
+        Span::secs(30)
+    }
+}
+
+fn argument_list<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Vec<String>, D::Error> {
+    let arguments = Vec::<String>::deserialize(deserializer).ok().filter(|list| !list.is_empty());
+    arguments
+        .ok_or_else(|| serde::de::Error::custom(r#"write the program and its arguments as a list: ["sh", "-c", "…"]"#))
+}
+
+fn listen_address<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Option<SocketAddr>, D::Error> {
+    let advice =
+        |_| serde::de::Error::custom(r#"write an IP address and a port, such as "127.0.0.1:9092" or "[::]:9092""#);
+    SocketAddr::deserialize(deserializer).map(Some).map_err(advice)
+}
+
+impl Settings {
+    pub fn rules(&self) -> Rules {
+        let commands = |timing| -> Duration {
+            self.command.iter().filter(|command| command.when == timing).map(|command| command.timeout.0).sum()
+        };
+        Rules {
+            mode: self.mode,
+            margin: self.drain.margin.0,
+            at_deadline: self.drain.at_deadline,
+            skip_pods: self.drain.skip_pods.clone(),
+            wait_for_pods: self.drain.wait_for_pods.clone(),
+            volume_timeout: self.drain.volume_timeout.0,
+            load_balancers: self.drain.load_balancers,
+            load_balancer_delay: self.drain.load_balancer_delay.0,
+            before_commands: commands(Timing::Before),
+            after_commands: commands(Timing::After),
+            shutdown: self.shutdown.action,
+            shutdown_budget: self.shutdown.budget.0,
+            spot: self.spot.action,
+            rebalance: self.rebalance.action,
+            maintenance: self.maintenance.action,
+            maintenance_lead: self.maintenance.lead.0,
+            lifecycle: self.lifecycle.action,
+            hooks: self.lifecycle.hooks.clone(),
+            max_wait: self.lifecycle.max_wait.0,
+            complete_delay: self.lifecycle.complete_delay.0,
+        }
+    }
+
+    /// Whether the daemon stands between logind and a shutdown.
+    pub fn takes_locks(&self) -> bool {
+        self.mode != Mode::Observe && self.shutdown.action != Response::Ignore
+    }
+}

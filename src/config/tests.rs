@@ -1,0 +1,119 @@
+use proptest::prelude::*;
+
+use super::layers::{from_variables, merge, parse};
+use super::*;
+use crate::engine::secs;
+use crate::testing::seeded;
+
+fn files(texts: &[&str]) -> Result<Settings, Fault> {
+    let layer = |(number, text)| {
+        let name = format!("{number}.toml");
+        parse(&name, text).map(|table| (name, table))
+    };
+    merge(texts.iter().copied().enumerate().map(layer).collect::<Result<_, _>>()?)
+}
+
+fn variables(pairs: &[(&str, &str)]) -> Result<Settings, Fault> {
+    merge(from_variables(pairs.iter().map(|(name, value)| (name.to_string(), value.to_string())))?)
+}
+
+#[test]
+fn each_fault_names_the_file_the_key_and_the_fix() {
+    for (text, expected) in [
+        ("[drain]\nmargn = \"5s\"", "drain.margn: no such key; did you mean `margin`?"),
+        ("[shutdwon]\nbudget = \"5s\"", "shutdwon: no such key; did you mean `shutdown`?"),
+        ("[drain]\nmode = \"observe\"", "drain.mode: no such key here; `mode` belongs at the top"),
+        ("budget = \"90s\"", "`budget` belongs under [shutdown]"),
+        ("mode = \"Observe\"", "mode: \"Observe\" is not valid; did you mean \"observe\"?"),
+        ("[shutdown]\nbudget = 90", "shutdown.budget: 90 has no unit; write \"90s\""),
+        ("[shutdown]\nbudget = \"-5s\"", "shutdown.budget: \"-5s\" is not a duration such as"),
+        ("[shutdown]\nbudget = \"2M\"", "is not between 5s and 1h; the nearest is \"1h\""),
+        ("[shutdown]\nbudget = 90s", "line 2, key budget"),
+        ("[shutdown]\npower_key = \"no\"", "expected true or false; the default is true"),
+        ("[lifecycle]\nhooks = \"mine\"", "lifecycle.hooks: invalid type: string \"mine\", expected a list"),
+        ("[metrics]\nlisten = \":9092\"", "metrics.listen: write an IP address and a port"),
+        ("[webhook]\nurl = \"https://example.com\"", "webhook: head each one [[webhook]]"),
+        (
+            "[[command]]\nwhen = \"before\"\nrun = \"ls -l\"",
+            "command[0].run: write the program and its arguments as a list",
+        ),
+        ("[[webhook]]\nurl = \"https://example.com\"\ntemplate = \"{{ .Nod }}\"", "webhook[0]: template:"),
+        ("bW9kZSA9ICJvYnNlcnZlIgo=\n", "this is base64"),
+    ] {
+        let fault = files(&["", text]).unwrap_err().to_string();
+        assert!(fault.starts_with("1.toml: ") && fault.contains(expected), "{text:?} gave {fault:?}");
+    }
+}
+
+#[test]
+fn durations_may_be_spelt_in_several_ways() {
+    for text in ["90s", "1m30s", "1m 30s", "1.5m", "90 seconds", " 90s "] {
+        let settings = files(&[&format!("[shutdown]\r\nbudget = \"{text}\"\r\n")]).unwrap();
+        assert_eq!(settings.shutdown.budget.0, secs(90), "{text}");
+    }
+}
+
+#[test]
+fn a_later_file_overrides_keys_and_adds_webhooks() {
+    let webhook = "[[webhook]]\nurl = \"https://example.com\"";
+    let first = format!("[drain]\nmargin = \"7s\"\nvolume_timeout = \"8s\"\n{webhook}");
+    let settings = files(&[&first, &format!("[drain]\nmargin = \"9s\"\n{webhook}")]).unwrap();
+    assert_eq!((settings.drain.margin.0, settings.drain.volume_timeout.0), (secs(9), secs(8)));
+    assert_eq!(settings.webhook.len(), 2);
+}
+
+#[test]
+fn variables_take_the_type_of_their_key() {
+    let settings = variables(&[
+        ("DRAINLOCK_MODE", "observe"),
+        ("DRAINLOCK_SHUTDOWN__POWER_KEY", "False"),
+        ("DRAINLOCK_LIFECYCLE__HOOKS", "a, b*"),
+        ("DRAINLOCK_METRICS_SERVICE_HOST", "10.0.0.1"),
+    ]);
+    let settings = settings.unwrap();
+    assert_eq!((settings.mode, settings.shutdown.power_key), (Mode::Observe, false));
+    assert_eq!(settings.lifecycle.hooks, ["a", "b*"]);
+}
+
+#[test]
+fn a_variable_with_one_underscore_is_not_ignored() {
+    let fault = variables(&[("DRAINLOCK_SHUTDOWN_BUDGET", "60s")]).unwrap_err().to_string();
+    assert!(fault.ends_with("did you mean DRAINLOCK_SHUTDOWN__BUDGET?"), "{fault}");
+}
+
+#[test]
+fn a_secret_is_neither_shown_nor_quoted_in_a_fault() {
+    let good = "[[webhook]]\nurl = \"https://a/SECRET\"\nproxy = \"http://u:SECRET@p\"\nheaders = { X = \"SECRET\" }";
+    let settings = files(&[good]).unwrap();
+    assert!(!format!("{}{settings:?}", toml::to_string(&settings).unwrap()).contains("SECRET"));
+    for bad in [
+        "[[webhook]]\nurl = https://a/SECRET",
+        "[[webhook]]\nurl = \"a/SECRET\"",
+        "webhook = \"https://a/SECRET\"",
+        "webhook = [\"https://a/SECRET\"]",
+        "[[webhook]]\nurl = \"https://a\"\nheaders = \"X: SECRET\"",
+        "[[webhook]]\nurl = \"https://a\"\nheaders = { X = \"SECRET\\nY: b\" }",
+    ] {
+        let fault = files(&[bad]).unwrap_err().to_string();
+        assert!(!fault.contains("SECRET"), "{fault}");
+    }
+}
+
+#[test]
+fn what_is_shown_reads_back_the_same() {
+    let shown = toml::to_string(&files(&["[maintenance]\nlead = \"45d\""]).unwrap()).unwrap();
+    assert_eq!(files(&[&shown]).unwrap().maintenance.lead.0, secs(45 * 86_400));
+}
+
+proptest! {
+    #![proptest_config(seeded())]
+
+    #[test]
+    fn any_value_is_taken_or_refused_by_name(key in "(drain.margin|drain.skip_pods|mode|metrics.listen)", value in "\\PC{0,12}") {
+        for text in [format!("{key} = {value}"), format!("{key} = {value:?}")] {
+            if let Err(fault) = files(&[&text]) {
+                prop_assert!(fault.to_string().contains(&key), "{fault}");
+            }
+        }
+    }
+}

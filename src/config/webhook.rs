@@ -1,0 +1,149 @@
+//! The settings of one webhook. Its URL, proxy and header values are secrets, and are never shown.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::path::PathBuf;
+
+use http::header::{CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
+use reqwest::Url;
+use serde::{Deserialize, Serialize, Serializer};
+
+use crate::host;
+use crate::report::Template;
+
+const LARGEST_TEMPLATE: u64 = 64 << 10;
+const LONGEST_URL: u64 = 8 << 10;
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Occasion {
+    Start,
+    End,
+    /// The end of an incident in which a pod was forced, or which failed.
+    ForcedOrFailed,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Format {
+    Slack,
+    Json,
+}
+
+#[derive(Clone, Deserialize)]
+#[serde(transparent)]
+struct Secret(String);
+
+impl fmt::Debug for Secret {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("(hidden)")
+    }
+}
+
+impl Serialize for Secret {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(&format_args!("{self:?}"))
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table headed [[webhook]]")]
+struct Written {
+    url: Option<Secret>,
+    url_file: Option<PathBuf>,
+    #[serde(default = "start_and_end")]
+    when: Vec<Occasion>,
+    format: Option<Format>,
+    template: Option<String>,
+    template_file: Option<PathBuf>,
+    proxy: Option<Secret>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    headers: BTreeMap<String, Secret>,
+}
+
+fn start_and_end() -> Vec<Occasion> {
+    vec![Occasion::Start, Occasion::End]
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(try_from = "Written", into = "Written")]
+pub struct Webhook {
+    written: Written,
+    pub headers: HeaderMap,
+    pub template: Option<Template>,
+}
+
+impl Webhook {
+    pub fn wants(&self, occasion: Occasion) -> bool {
+        self.written.when.contains(&occasion)
+    }
+
+    pub fn format(&self) -> Format {
+        self.written.format.unwrap_or(Format::Slack)
+    }
+
+    /// A file is read each time, so that it may come late or be rotated.
+    pub fn url(&self) -> Result<Url, String> {
+        match &self.written.url_file {
+            Some(file) => {
+                let name = format!("url_file {}", file.display());
+                http_url(&name, &host::read_text(file, LONGEST_URL).map_err(|error| format!("{name}: {error}"))?)
+            }
+            None => http_url("url", self.written.url.as_ref().map_or("", |url| &url.0)),
+        }
+    }
+
+    pub fn proxy(&self) -> Result<Option<Url>, String> {
+        self.written.proxy.as_ref().map(|proxy| http_url("proxy", &proxy.0)).transpose()
+    }
+}
+
+fn http_url(name: &str, text: &str) -> Result<Url, String> {
+    let url = Url::parse(text.trim()).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+    url.ok_or_else(|| format!("{name} is not a URL that starts with https:// or http://"))
+}
+
+impl From<Webhook> for Written {
+    fn from(webhook: Webhook) -> Written {
+        webhook.written
+    }
+}
+
+impl TryFrom<Written> for Webhook {
+    type Error = String;
+
+    fn try_from(written: Written) -> Result<Webhook, String> {
+        if written.url.is_some() == written.url_file.is_some() {
+            return Err("give either url or url_file".into());
+        }
+        let mut headers = HeaderMap::from_iter([(CONTENT_TYPE, HeaderValue::from_static("application/json"))]);
+        for (name, value) in &written.headers {
+            let header = HeaderName::try_from(name).ok().zip(HeaderValue::try_from(value.0.trim()).ok());
+            let (name, mut value) = header.ok_or_else(|| {
+                format!(
+                    "headers: {name:?} cannot be sent; a name takes no spaces or colons, and a value no line breaks"
+                )
+            })?;
+            value.set_sensitive(true);
+            headers.insert(name, value);
+        }
+        let text = match (written.format, &written.template, &written.template_file) {
+            (_, None, None) => None,
+            (None, Some(text), None) => Some(text.clone()),
+            (None, None, Some(file)) => Some(
+                host::read_text(file, LARGEST_TEMPLATE)
+                    .map_err(|error| format!("template_file {}: {error}", file.display()))?,
+            ),
+            _ => return Err("give only one of format, template and template_file".into()),
+        };
+        let is_json = headers[CONTENT_TYPE].to_str().is_ok_and(|media| media.to_lowercase().contains("json"));
+        let template =
+            text.map(|text| Template::new(text, is_json)).transpose().map_err(|why| format!("template: {why}"))?;
+        let webhook = Webhook { written, headers, template };
+        webhook.proxy()?;
+        if webhook.written.url.is_some() {
+            webhook.url()?;
+        }
+        Ok(webhook)
+    }
+}
