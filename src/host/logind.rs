@@ -1,0 +1,115 @@
+//! Calls to logind and systemd over the system bus. Decides nothing.
+
+use std::os::fd::{AsFd, OwnedFd};
+use std::time::Duration;
+
+use jiff::Timestamp;
+use zbus::proxy::CacheProperties;
+use zbus::{Connection, Result};
+
+use super::{Host, variable};
+use crate::engine::{Exit, secs};
+
+pub const WHO: &str = "drainlock";
+pub const DELAY_LOCK: &str = "shutdown";
+pub const KEY_LOCK: &str = "handle-power-key";
+const TIMEOUT: Duration = secs(10);
+
+/// What, who, why, mode, user and process.
+pub type Inhibitor = (String, String, String, String, u32, u32);
+
+#[zbus::proxy(
+    interface = "org.freedesktop.login1.Manager",
+    default_service = "org.freedesktop.login1",
+    default_path = "/org/freedesktop/login1"
+)]
+pub trait Manager {
+    fn inhibit(&self, what: &str, who: &str, why: &str, mode: &str) -> Result<zbus::OwnedFd>;
+    fn list_inhibitors(&self) -> Result<Vec<Inhibitor>>;
+    fn schedule_shutdown(&self, kind: &str, microseconds: u64) -> Result<()>;
+    fn cancel_scheduled_shutdown(&self) -> Result<bool>;
+    fn power_off(&self, interactive: bool) -> Result<()>;
+    fn reboot(&self, interactive: bool) -> Result<()>;
+    #[zbus(signal)]
+    fn prepare_for_shutdown(&self, start: bool) -> Result<()>;
+    #[zbus(property)]
+    fn preparing_for_shutdown(&self) -> Result<bool>;
+    #[zbus(property)]
+    fn scheduled_shutdown(&self) -> Result<(String, u64)>;
+    #[zbus(property)]
+    fn handle_power_key(&self) -> Result<String>;
+    #[zbus(property, name = "InhibitDelayMaxUSec")]
+    fn inhibit_delay_max_usec(&self) -> Result<u64>;
+}
+
+#[zbus::proxy(
+    interface = "org.freedesktop.systemd1.Manager",
+    default_service = "org.freedesktop.systemd1",
+    default_path = "/org/freedesktop/systemd1"
+)]
+trait Systemd {
+    #[zbus(property)]
+    fn system_state(&self) -> Result<String>;
+}
+
+async fn connect(host: &Host) -> Result<Connection> {
+    let socket = || format!("unix:path={}", host.path("/run/dbus/system_bus_socket").display());
+    let address = variable("DBUS_SYSTEM_BUS_ADDRESS").unwrap_or_else(socket);
+    let connecting = zbus::connection::Builder::address(address.as_str()).method_timeout(TIMEOUT).build();
+    tokio::time::timeout(TIMEOUT, connecting)
+        .await
+        .map_err(|_| zbus::Error::Failure("the bus does not answer".into()))?
+}
+
+/// Whether systemd is taking the system down.
+pub async fn system_is_stopping(host: &Host) -> Result<bool> {
+    let systemd = SystemdProxy::builder(&connect(host).await?).cache_properties(CacheProperties::No).build().await?;
+    Ok(systemd.system_state().await? == "stopping")
+}
+
+pub struct Logind(pub ManagerProxy<'static>);
+
+impl Logind {
+    pub async fn connect(host: &Host) -> Result<Logind> {
+        // logind announces no change to the properties that matter here.
+        Ok(Logind(ManagerProxy::builder(&connect(host).await?).cache_properties(CacheProperties::No).build().await?))
+    }
+
+    /// `None` if it is too late, since a shutdown has begun.
+    pub async fn lock(&self, what: &str) -> Result<Option<OwnedFd>> {
+        // A block lock on shutdown would make logind discard the power key.
+        let mode = if what == DELAY_LOCK { "delay" } else { "block" };
+        let lock = unless_in_progress(self.0.inhibit(what, WHO, "Drains the Kubernetes node first", mode).await)?;
+        // The copy closes on exec, so that no child can keep the lock.
+        Ok(lock.map(|lock| lock.as_fd().try_clone_to_owned()).transpose()?)
+    }
+
+    pub async fn longest_delay(&self) -> Result<Duration> {
+        self.0.inhibit_delay_max_usec().await.map(Duration::from_micros)
+    }
+
+    /// How the shutdown that is being prepared will end. Before systemd 251, logind does not say.
+    pub async fn exit(&self) -> Exit {
+        match self.0.scheduled_shutdown().await {
+            Ok((kind, _)) if kind.contains("reboot") || kind == "kexec" => Exit::Reboot,
+            _ => Exit::PowerOff,
+        }
+    }
+
+    pub async fn schedule(&self, exit: Exit, at: Timestamp) -> Result<()> {
+        let kind = if exit == Exit::Reboot { "reboot" } else { "poweroff" };
+        self.0.schedule_shutdown(kind, at.as_microsecond().unsigned_abs()).await
+    }
+
+    pub async fn take(&self, exit: Exit) -> Result<()> {
+        let asked = if exit == Exit::Reboot { self.0.reboot(false).await } else { self.0.power_off(false).await };
+        unless_in_progress(asked).map(drop)
+    }
+}
+
+fn unless_in_progress<T>(result: Result<T>) -> Result<Option<T>> {
+    match result {
+        Err(zbus::Error::MethodError(name, ..)) if name.as_str().ends_with(".OperationInProgress") => Ok(None),
+        other => other.map(Some),
+    }
+}

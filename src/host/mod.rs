@@ -1,0 +1,148 @@
+//! This machine: its paths, clocks, service manager, stored state and commands.
+
+pub mod clock;
+pub mod commands;
+pub mod logind;
+pub mod store;
+pub mod systemd;
+
+use std::ffi::OsString;
+use std::fs::{self, File};
+use std::io::{self, ErrorKind, Read};
+use std::path::{Component, Path, PathBuf};
+
+const BOTTLEROCKET_ROOT: &str = "/.bottlerocket/rootfs";
+const BOTTLEROCKET_STORAGE: &str = "/.bottlerocket/host-containers/current";
+/// As many as Linux follows.
+const MOST_LINKS: u32 = 40;
+
+/// Where the distributions keep kubelet's kubeconfig.
+pub const KUBECONFIGS: [&str; 5] = [
+    "/var/lib/kubelet/kubeconfig",
+    "/etc/kubernetes/kubelet/kubeconfig",
+    "/etc/kubernetes/kubelet.conf",
+    "/var/lib/rancher/k3s/agent/kubelet.kubeconfig",
+    "/var/lib/rancher/rke2/agent/kubelet.kubeconfig",
+];
+
+#[derive(Clone, Debug)]
+pub struct Host {
+    /// Where the host's files are, when this is a Bottlerocket host container.
+    root: Option<PathBuf>,
+    pub state_directory: PathBuf,
+    pub runtime_directory: PathBuf,
+}
+
+impl Host {
+    pub fn detect() -> Host {
+        let root = Some(PathBuf::from(BOTTLEROCKET_ROOT)).filter(|root| root.is_dir());
+        let directory = |name, usual| {
+            PathBuf::from(
+                variable(name).unwrap_or_else(|| if root.is_some() { BOTTLEROCKET_STORAGE } else { usual }.into()),
+            )
+        };
+        Host {
+            state_directory: directory("STATE_DIRECTORY", "/var/lib/drainlock"),
+            runtime_directory: directory("RUNTIME_DIRECTORY", "/run/drainlock"),
+            root,
+        }
+    }
+
+    pub fn is_bottlerocket(&self) -> bool {
+        self.root.is_some()
+    }
+
+    pub fn user_data(&self) -> Option<PathBuf> {
+        self.is_bottlerocket().then(|| Path::new(BOTTLEROCKET_STORAGE).join("user-data"))
+    }
+
+    /// Two daemons would drain twice. Where the file cannot be made, the daemon goes without.
+    pub fn lock_instance(&self) -> io::Result<Option<File>> {
+        let _ = fs::create_dir_all(&self.runtime_directory);
+        let Ok(file) = File::create(self.runtime_directory.join("drainlock.lock")) else { return Ok(None) };
+        match file.try_lock() {
+            Err(fs::TryLockError::WouldBlock) => {
+                Err(io::Error::other("drainlock is running already; see `drainlock status`"))
+            }
+            _ => Ok(Some(file)),
+        }
+    }
+
+    /// Where this process finds the file that the host calls `path`. Links are followed here,
+    /// because the kernel would take an absolute one out of the host's root.
+    pub fn path(&self, path: impl AsRef<Path>) -> PathBuf {
+        let Some(root) = &self.root else { return path.as_ref().to_owned() };
+        let parts = |path: &Path| path.components().rev().map(|part| part.as_os_str().to_owned()).collect::<Vec<_>>();
+        let (mut ahead, mut inside, mut links): (Vec<OsString>, _, _) = (parts(path.as_ref()), PathBuf::new(), 0);
+        while let Some(part) = ahead.pop() {
+            match Path::new(&part).components().next() {
+                Some(Component::RootDir) => inside.clear(),
+                Some(Component::ParentDir) => drop(inside.pop()),
+                Some(Component::Normal(name)) => match fs::read_link(root.join(&inside).join(name)) {
+                    Ok(target) if links < MOST_LINKS => {
+                        links += 1;
+                        ahead.extend(parts(&target));
+                    }
+                    _ => inside.push(name),
+                },
+                _ => {}
+            }
+        }
+        root.join(inside)
+    }
+}
+
+/// An empty variable counts as unset.
+pub fn variable(name: &str) -> Option<String> {
+    std::env::var(name).ok().filter(|value| !value.is_empty())
+}
+
+pub fn boot_id() -> io::Result<String> {
+    Ok(fs::read_to_string("/proc/sys/kernel/random/boot_id")?.trim().to_owned())
+}
+
+/// A file that a person wrote, without its byte-order mark.
+pub fn read_text(path: &Path, most_bytes: u64) -> io::Result<String> {
+    let mut bytes = Vec::new();
+    if File::open(path)?.take(most_bytes + 1).read_to_end(&mut bytes)? as u64 > most_bytes {
+        return Err(io::Error::other(format!("larger than the limit of {} KiB", most_bytes >> 10)));
+    }
+    let text = str::from_utf8(&bytes).map_err(|_| io::Error::other("not UTF-8 text; save it as UTF-8"))?;
+    Ok(text.trim_start_matches('\u{feff}').to_owned())
+}
+
+/// In order of name, without hidden files. A missing folder is an empty one.
+pub fn files_in(folder: &Path, extension: &str) -> io::Result<Vec<PathBuf>> {
+    let entries = match fs::read_dir(folder) {
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Vec::new()),
+        entries => entries?.collect::<io::Result<Vec<_>>>()?,
+    };
+    let shown = entries.into_iter().filter(|entry| !entry.file_name().as_encoded_bytes().starts_with(b"."));
+    let mut files: Vec<_> =
+        shown.map(|entry| entry.path()).filter(|path| path.extension() == Some(extension.as_ref())).collect();
+    files.sort();
+    Ok(files)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::symlink;
+
+    use super::*;
+
+    #[test]
+    fn links_never_lead_out_of_the_hosts_root() {
+        let root = tempfile::tempdir().unwrap();
+        let root = root.path();
+        fs::create_dir_all(root.join("local/var/pki")).unwrap();
+        symlink("/local/var", root.join("var")).unwrap();
+        symlink("/var/pki/2030.pem", root.join("local/var/pki/current.pem")).unwrap();
+        symlink("../../../../../etc/passwd", root.join("local/up")).unwrap();
+        symlink("loop", root.join("loop")).unwrap();
+        let host = Host { root: Some(root.into()), state_directory: PathBuf::new(), runtime_directory: PathBuf::new() };
+
+        assert_eq!(host.path("/var/pki/current.pem"), root.join("local/var/pki/2030.pem"));
+        assert_eq!(host.path("/local/up"), root.join("etc/passwd"));
+        assert_eq!(host.path("/loop"), root.join("loop"));
+    }
+}

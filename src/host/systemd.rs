@@ -1,0 +1,64 @@
+//! What the daemon tells its service manager, and what it leaves in its care. All of it does
+//! nothing where there is none.
+
+use std::os::fd::{AsFd, FromRawFd, OwnedFd};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use sd_notify::NotifyState;
+
+use crate::engine::secs;
+use crate::report::log;
+
+/// Seconds without a sign of life after which the daemon ends itself, and so frees its locks.
+const STALL: u32 = 30;
+
+pub fn ready() {
+    let _ = sd_notify::notify(&[NotifyState::Ready]);
+}
+
+pub fn show_status(line: &str) {
+    let _ = sd_notify::notify(&[NotifyState::Status(&log::printable(line))]);
+}
+
+/// The descriptors that an earlier run stored, by name. Call it once.
+pub fn take_stored() -> Vec<(String, OwnedFd)> {
+    let passed = sd_notify::listen_fds_with_names().into_iter().flatten();
+    // SAFETY: systemd passed these to this very process, and nothing else in it takes them.
+    passed.map(|(fd, name)| (name, unsafe { OwnedFd::from_raw_fd(fd) })).collect()
+}
+
+/// A descriptor of which systemd keeps a copy, should the daemon die.
+pub fn store(name: &str, fd: impl AsFd) {
+    unstore(name);
+    let _ = sd_notify::notify_with_fds(&[NotifyState::FdStore, NotifyState::FdName(name)], &[fd.as_fd()]);
+}
+
+pub fn unstore(name: &str) {
+    let _ = sd_notify::notify(&[NotifyState::FdStoreRemove, NotifyState::FdName(name)]);
+}
+
+/// Ends a stalled daemon: through systemd's watchdog, or by a thread where there is none.
+pub struct Watchdog(Arc<AtomicU32>);
+
+impl Watchdog {
+    pub fn start() -> Watchdog {
+        let missed = Arc::new(AtomicU32::new(0));
+        let watchdog = Watchdog(missed.clone());
+        // Seconds are counted, not timed, so that a machine that was paused does not look stalled.
+        std::thread::spawn(move || {
+            while missed.fetch_add(1, Ordering::Relaxed) < STALL {
+                std::thread::sleep(secs(1));
+            }
+            log::error(format!("stalled for {STALL}s; exiting, so that the locks are freed"));
+            log::flush();
+            std::process::exit(1);
+        });
+        watchdog
+    }
+
+    pub fn feed(&self) {
+        self.0.store(0, Ordering::Relaxed);
+        let _ = sd_notify::notify(&[NotifyState::Watchdog]);
+    }
+}
