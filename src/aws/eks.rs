@@ -1,0 +1,104 @@
+//! Signs the token that EKS's exec plugins would give, which saves starting one.
+
+use std::path::Path;
+use std::time::{Duration, SystemTime};
+
+use aws_credential_types::Credentials;
+use aws_credential_types::provider::ProvideCredentials;
+use aws_sigv4::http_request::{SignableBody, SignableRequest, SignatureLocation, SigningSettings, sign};
+use aws_sigv4::sign::v4::SigningParams;
+use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
+use jiff::Timestamp;
+
+use super::Aws;
+use crate::engine::secs;
+use crate::report::causes;
+
+/// EKS accepts a token for 15 minutes.
+const LIFE: Duration = secs(14 * 60);
+/// By the start of the region's name; the first match counts.
+const DOMAINS: [(&str, &str); 5] = [
+    ("cn-", "amazonaws.com.cn"),
+    ("eusc-", "amazonaws.eu"),
+    ("us-iso-", "c2s.ic.gov"),
+    ("us-isob-", "sc2s.sgov.gov"),
+    ("", "amazonaws.com"),
+];
+
+#[derive(Debug, PartialEq)]
+pub struct TokenRequest {
+    cluster: String,
+    region: Option<String>,
+}
+
+impl TokenRequest {
+    /// `None` for any other plugin, and for options, such as a role, that only the plugin knows.
+    pub fn of_plugin(command: &str, arguments: &[String]) -> Option<TokenRequest> {
+        let (mut words, mut cluster, mut region) = (vec![Path::new(command).file_name()?.to_str()?], None, None);
+        let mut arguments = arguments.iter().flat_map(|argument| argument.splitn(2, '='));
+        while let Some(argument) = arguments.next() {
+            match argument {
+                "-i" | "--cluster-id" | "--cluster-name" => cluster = arguments.next(),
+                "--region" => region = arguments.next(),
+                "--output" => drop(arguments.next()),
+                word => words.push(word),
+            }
+        }
+        matches!(words[..], ["aws", "eks", "get-token"] | ["aws-iam-authenticator", "token"])
+            .then_some(TokenRequest { cluster: cluster?.to_owned(), region: region.map(str::to_owned) })
+    }
+
+    /// The token, and when it expires.
+    pub async fn sign(&self, aws: &Aws) -> Result<(String, Timestamp), String> {
+        let sdk = aws.sdk(self.region.as_deref()).await?;
+        let region = self.region.clone().or(sdk.region().map(ToString::to_string)).ok_or("no region is known")?;
+        let provider = sdk.credentials_provider().ok_or("there are no AWS credentials")?;
+        let credentials = provider.provide_credentials().await.map_err(|error| causes(&error))?;
+        let now = SystemTime::now();
+        let expires =
+            credentials.expiry().filter(|expiry| *expiry > now).map_or(now + LIFE, |expiry| expiry.min(now + LIFE));
+        let token = self.presign(credentials, &region, now).map_err(|error| format!("{error:#}"))?;
+        Ok((token, Timestamp::try_from(expires).map_err(|error| error.to_string())?))
+    }
+
+    fn presign(&self, credentials: Credentials, region: &str, now: SystemTime) -> anyhow::Result<String> {
+        let domain = DOMAINS.iter().find(|(start, _)| region.starts_with(start)).map_or("", |(_, domain)| domain);
+        let url = format!("https://sts.{region}.{domain}/?Action=GetCallerIdentity&Version=2011-06-15");
+        let mut settings = SigningSettings::default();
+        (settings.signature_location, settings.expires_in) = (SignatureLocation::QueryParams, Some(secs(60)));
+        let identity = credentials.into();
+        let parameters =
+            SigningParams::builder().identity(&identity).region(region).name("sts").time(now).settings(settings);
+        let headers = [("x-k8s-aws-id", self.cluster.as_str())];
+        let request = SignableRequest::new("GET", &url, headers.into_iter(), SignableBody::Bytes(&[]))?;
+        let (instructions, _) = sign(request, &parameters.build()?.into())?.into_parts();
+        let query = instructions.params().iter().map(|(key, value)| format!("&{key}={}", urlencoding::encode(value)));
+        Ok(format!("k8s-aws-v1.{}", BASE64_URL_SAFE_NO_PAD.encode(format!("{url}{}", query.collect::<String>()))))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_plugins_that_can_be_imitated_exactly_are() {
+        let request = |cluster: &str, region: Option<&str>| {
+            Some(TokenRequest { cluster: cluster.into(), region: region.map(Into::into) })
+        };
+        for (line, expected) in [
+            ("aws eks get-token --cluster-name prod --region eu-west-1", request("prod", Some("eu-west-1"))),
+            (
+                "aws --region=eu-west-1 eks get-token --cluster-name=prod --output json",
+                request("prod", Some("eu-west-1")),
+            ),
+            ("/usr/bin/aws-iam-authenticator token -i prod", request("prod", None)),
+            ("aws eks get-token --cluster-name prod --role-arn arn:aws:iam::1:role/x", None),
+            ("aws eks get-token", None),
+            ("kubelogin token -i prod", None),
+        ] {
+            let words: Vec<String> = line.split(' ').map(Into::into).collect();
+            assert_eq!(TokenRequest::of_plugin(&words[0], &words[1..]), expected, "{line}");
+        }
+    }
+}

@@ -1,0 +1,96 @@
+//! Auto Scaling's lifecycle hooks, for one instance.
+
+use std::sync::Arc;
+
+use aws_sdk_autoscaling::Client;
+use aws_sdk_autoscaling::error::{ProvideErrorMetadata, SdkError};
+use tokio::sync::OnceCell;
+
+use super::Aws;
+use crate::engine::{HookCall, HookFailure, HookTerms};
+use crate::report::causes;
+
+const TERMINATING: &str = "autoscaling:EC2_INSTANCE_TERMINATING";
+/// What Auto Scaling applies where a hook does not say.
+const USUAL_HEARTBEAT: u64 = 3600;
+const LONGEST_WAIT: u64 = 48 * 3600;
+
+pub struct Hooks {
+    aws: Arc<Aws>,
+    client: OnceCell<Client>,
+    /// As of the last look-up: an instance can be moved to another group.
+    group: std::sync::Mutex<Option<String>>,
+}
+
+impl Hooks {
+    pub fn of_this_instance(aws: Arc<Aws>) -> Hooks {
+        Hooks { aws, client: OnceCell::new(), group: Default::default() }
+    }
+
+    async fn client(&self) -> Result<(&Client, &str), HookFailure> {
+        let instance = self.aws.imds.instance().await.map_err(HookFailure::Unavailable)?;
+        let client = self.client.get_or_try_init(async || self.aws.sdk(None).await.map(Client::new)).await;
+        Ok((client.map_err(HookFailure::Unavailable)?, &instance.instance_id))
+    }
+
+    async fn look_up_group(&self) -> Result<Option<String>, HookFailure> {
+        let (client, instance) = self.client().await?;
+        let reply = client.describe_auto_scaling_instances().instance_ids(instance).send().await;
+        let reply = reply.map_err(failure("DescribeAutoScalingInstances"))?;
+        let group = reply.auto_scaling_instances().first().and_then(|it| it.auto_scaling_group_name.clone());
+        if let Ok(mut known) = self.group.lock() {
+            known.clone_from(&group);
+        }
+        Ok(group)
+    }
+
+    /// The terminating hooks of the instance's group; `None` outside a group.
+    pub async fn find(&self) -> Result<Option<Vec<HookTerms>>, HookFailure> {
+        let Some(group) = self.look_up_group().await? else { return Ok(None) };
+        let reply = self.client().await?.0.describe_lifecycle_hooks().auto_scaling_group_name(group).send().await;
+        let hooks = reply.map_err(failure("DescribeLifecycleHooks"))?.lifecycle_hooks.unwrap_or_default();
+        let seconds = |given: Option<i32>| given.and_then(|seconds| u64::try_from(seconds).ok()).filter(|it| *it > 0);
+        let terms = hooks.into_iter().filter(|hook| hook.lifecycle_transition() == Some(TERMINATING)).map(|hook| {
+            let heartbeat_seconds = seconds(hook.heartbeat_timeout).unwrap_or(USUAL_HEARTBEAT);
+            let global_seconds = seconds(hook.global_timeout).unwrap_or(LONGEST_WAIT.min(100 * heartbeat_seconds));
+            HookTerms { name: hook.lifecycle_hook_name.unwrap_or_default(), heartbeat_seconds, global_seconds }
+        });
+        Ok(Some(terms.collect()))
+    }
+
+    pub async fn call(&self, hook: &str, call: HookCall) -> Result<(), HookFailure> {
+        let group = match self.group.lock().ok().and_then(|group| group.clone()) {
+            Some(group) => group,
+            None => self.look_up_group().await?.ok_or(HookFailure::NoAction)?,
+        };
+        let (client, instance) = self.client().await?;
+        match call {
+            HookCall::Heartbeat => {
+                let request = client.record_lifecycle_action_heartbeat().auto_scaling_group_name(group);
+                let reply = request.lifecycle_hook_name(hook).instance_id(instance).send().await;
+                reply.map(drop).map_err(failure("RecordLifecycleActionHeartbeat"))
+            }
+            HookCall::Complete => {
+                // ABANDON would cut other hooks short.
+                let request = client.complete_lifecycle_action().lifecycle_action_result("CONTINUE");
+                let reply =
+                    request.auto_scaling_group_name(group).lifecycle_hook_name(hook).instance_id(instance).send().await;
+                reply.map(drop).map_err(failure("CompleteLifecycleAction"))
+            }
+        }
+    }
+}
+
+fn failure<E: ProvideErrorMetadata + std::error::Error + 'static>(
+    action: &'static str,
+) -> impl Fn(SdkError<E>) -> HookFailure {
+    move |error| match error.code() {
+        Some("AccessDenied" | "AccessDeniedException") => HookFailure::Denied(action),
+        Some("ValidationError") if error.message().is_some_and(|it| it.contains("No active Lifecycle Action")) => {
+            HookFailure::NoAction
+        }
+        // Only the code: some messages quote the signed request, with its session token.
+        Some(code) => HookFailure::Unavailable(format!("{action} answered {code}")),
+        None => HookFailure::Unavailable(format!("{action}: {}", causes(&error))),
+    }
+}

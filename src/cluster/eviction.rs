@@ -1,0 +1,137 @@
+//! Evicts and deletes pods, and names what refuses.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::{Method, Response};
+use serde_json::{Value, json};
+
+use super::{Cluster, REMOVAL_TIMEOUT, Request, bounded, failure, message, now, path, retry_after};
+use crate::engine::{Failure, PodId, Refusal, Removal, secs};
+
+fn pod_path(pod: &PodId) -> String {
+    path(&pod.namespace, "pods", &pod.name)
+}
+
+/// With a UID precondition, so that a successor of the same name is never hit.
+fn delete_options(pod: &PodId, grace: Duration) -> Value {
+    json!({"gracePeriodSeconds": grace.as_secs(), "preconditions": {"uid": pod.uid}})
+}
+
+impl Cluster {
+    async fn remove(&self, request: Request) -> Result<Response<Bytes>, Failure> {
+        let _turn = bounded(REMOVAL_TIMEOUT, async { Ok(self.removals.acquire().await) }).await?;
+        self.exchange(request.within(REMOVAL_TIMEOUT)).await
+    }
+
+    pub async fn evict(&self, pod: &PodId, grace: Duration, dry_run: bool) -> Result<Removal, Refusal> {
+        let eviction = json!({
+            "apiVersion": "policy/v1",
+            "kind": "Eviction",
+            "metadata": {"namespace": pod.namespace, "name": pod.name},
+            "deleteOptions": delete_options(pod, grace),
+        });
+        // In the query, because admission webhooks do not see a dry run in the body.
+        let path = format!("{}/eviction{}", pod_path(pod), if dry_run { "?dryRun=All" } else { "" });
+        let reply = self.remove(Request::post(path, &eviction)).await;
+        let reply = reply.map_err(|failure| Refusal::Unavailable { why: failure.to_string(), retry_after: None })?;
+        removal(&reply).ok_or_else(|| refusal(pod, &reply))
+    }
+
+    /// With `disrupt`, the pod is first marked as disrupted, so that a Job counts no failure.
+    pub async fn delete(&self, pod: &PodId, grace: Duration, disrupt: bool) -> Result<Removal, Failure> {
+        if disrupt {
+            let condition = json!({
+                "type": "DisruptionTarget",
+                "status": "True",
+                "reason": "TerminationByDrainlock",
+                "message": "drainlock: the machine is going away",
+                "lastTransitionTime": now(),
+            });
+            // The mark is not worth the pod's time.
+            let _ = self
+                .exchange(Request::condition(&pod_path(pod), json!({"uid": pod.uid}), condition).within(secs(1)))
+                .await;
+        }
+        let reply = self.remove(Request::with_body(Method::DELETE, pod_path(pod), &delete_options(pod, grace))).await?;
+        removal(&reply).ok_or_else(|| failure(&reply))
+    }
+}
+
+fn removal(reply: &Response<Bytes>) -> Option<Removal> {
+    match reply.status().as_u16() {
+        200..300 => Some(Removal::Begun),
+        // A proxy's 404 says nothing about the pod.
+        404 if message(reply).contains("not found") && webhook(&message(reply)).is_none() => Some(Removal::AlreadyGone),
+        // The name now belongs to another pod, here or on another node.
+        409 if message(reply).contains("UID") => Some(Removal::AlreadyGone),
+        403 if message(reply).contains("spec.nodeName set to itself") => Some(Removal::AlreadyGone),
+        _ => None,
+    }
+}
+
+fn webhook(message: &str) -> Option<&str> {
+    Some(message.split_once("webhook \"")?.1.split_once('"')?.0)
+}
+
+fn refusal(pod: &PodId, reply: &Response<Bytes>) -> Refusal {
+    let (status, message): (Value, _) = (serde_json::from_slice(reply.body()).unwrap_or_default(), message(reply));
+    let causes = status["details"]["causes"].as_array().map_or(&[][..], Vec::as_slice);
+    let cause = |reason: &str| causes.iter().find(|cause| cause["reason"] == reason)?["message"].as_str();
+    let named_in_cause =
+        cause("DisruptionBudget").and_then(|text| text.strip_prefix("The disruption budget ")?.split(' ').next());
+    let named_in_details =
+        status["details"]["name"].as_str().filter(|_| status["details"]["kind"] == "poddisruptionbudget");
+    if let Some(name) = webhook(&message) {
+        Refusal::Webhook(name.into())
+    } else if let Some(name) = named_in_cause.or(named_in_details) {
+        Refusal::Budget(format!("{}/{name}", pod.namespace))
+    } else if message.contains("more than one PodDisruptionBudget") {
+        Refusal::OverlappingBudgets
+    } else if cause("NamespaceTerminating").is_some() {
+        Refusal::NamespaceTerminating
+    } else if let Failure::Denied(why) = failure(reply) {
+        // Without the pod's name, all pods that are denied alike share one probe.
+        Refusal::Denied(why.replace(&format!(" \"{}\"", pod.name), ""))
+    } else {
+        Refusal::Unavailable { why: message, retry_after: retry_after(reply.headers()) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::testing::seeded;
+
+    fn verdict(code: u16, body: impl ToString) -> Result<Removal, Refusal> {
+        let reply = Response::builder().status(code).header("Retry-After", "7").body(body.to_string().into()).unwrap();
+        removal(&reply)
+            .ok_or_else(|| refusal(&PodId { namespace: "shop".into(), name: "web-1".into(), uid: "u".into() }, &reply))
+    }
+
+    #[test]
+    fn replies_that_are_hard_to_provoke_are_told_apart() {
+        let budget = Err(Refusal::Budget("shop/web".into()));
+        let stale = json!([{"reason": "DisruptionBudget", "message": "The disruption budget web is still being processed by the server."}]);
+        assert_eq!(verdict(429, json!({"details": {"causes": stale}})), budget);
+        assert_eq!(verdict(403, json!({"details": {"kind": "poddisruptionbudget", "name": "web"}})), budget);
+        let throttled = Refusal::Unavailable { why: "429 Too Many Requests".into(), retry_after: Some(secs(7)) };
+        assert_eq!(verdict(429, "Too many requests, please try again later."), Err(throttled));
+        let down =
+            json!({"message": "Internal error occurred: failed calling webhook \"a.io\": service \"a\" not found"});
+        assert_eq!(verdict(500, down), Err(Refusal::Webhook("a.io".into())));
+        let denied = json!({"message": "pods \"web-1\" is forbidden: no"});
+        assert_eq!(verdict(403, denied), Err(Refusal::Denied("pods is forbidden: no".into())));
+    }
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn a_reply_that_is_no_status_never_counts_as_a_removal(code in 300..600u16, body in "\\PC{0,40}") {
+            prop_assert!(verdict(code, body).is_err());
+        }
+    }
+}

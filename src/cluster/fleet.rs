@@ -1,0 +1,35 @@
+//! The two ConfigMaps that a fleet shares.
+
+use std::collections::BTreeMap;
+
+use serde_json::json;
+
+use super::follow::{Collection, single};
+use super::objects::{ConfigMapObject, Object};
+use super::{Cluster, Request, path};
+use crate::engine::{ConfigMap, Failure};
+
+pub const FLEET: &str = "drainlock-fleet";
+pub const SLOTS: &str = "drainlock-slots";
+const NAMESPACE: &str = "kube-system";
+
+impl Cluster {
+    pub async fn config_map(&self, name: &str) -> Result<ConfigMap, Failure> {
+        self.call(Request::get(path(NAMESPACE, "configmaps", name))).await.map(ConfigMapObject::seen)
+    }
+
+    /// Never returns.
+    pub async fn follow_config_map(&self, name: &str, tell: impl Fn(Result<ConfigMap, Failure>)) {
+        let collection = Collection::named(&format!("/api/v1/namespaces/{NAMESPACE}/configmaps"), name);
+        self.follow::<ConfigMapObject>(&collection, |change| tell(single(change))).await;
+    }
+
+    pub async fn write_slots(
+        &self,
+        version: &str,
+        keys: &BTreeMap<String, Option<String>>,
+    ) -> Result<ConfigMap, Failure> {
+        let patch = json!({"metadata": {"resourceVersion": version}, "data": keys});
+        self.call(Request::merge(path(NAMESPACE, "configmaps", SLOTS), &patch)).await.map(ConfigMapObject::seen)
+    }
+}

@@ -1,0 +1,183 @@
+//! Calls to Kubernetes, each with a bound on its time and size. Decides nothing.
+
+mod credentials;
+mod eviction;
+mod fleet;
+mod follow;
+mod node;
+mod objects;
+mod plugin;
+mod volumes;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::header::{ACCEPT, CONTENT_TYPE, DATE, RETRY_AFTER, USER_AGENT};
+use http::{HeaderMap, Method, Response, StatusCode};
+use http_body_util::{BodyExt, Limited};
+use jiff::Timestamp;
+use kube::client::Body;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+use tokio::sync::Semaphore;
+
+pub use credentials::{Credentials, Identity};
+pub use fleet::{FLEET, SLOTS};
+pub use follow::Backoff;
+pub use node::NodeApi;
+
+use crate::engine::{Failure, secs};
+use crate::report::causes;
+
+/// Enough for a list of some 20,000 pods.
+const LARGEST_REPLY: usize = 256 << 20;
+const USUAL_TIMEOUT: Duration = secs(6);
+/// The API server itself retries an eviction for up to 10 s.
+const REMOVAL_TIMEOUT: Duration = secs(12);
+const LIST_TIMEOUT: Duration = secs(30);
+/// Evictions and deletions in flight, over all the nodes that this process drains.
+const MOST_REMOVALS: usize = 32;
+
+#[derive(Clone)]
+pub struct Cluster {
+    pub credentials: Arc<Credentials>,
+    removals: Arc<Semaphore>,
+}
+
+struct Request {
+    method: Method,
+    path: String,
+    media: &'static str,
+    body: Vec<u8>,
+    timeout: Duration,
+}
+
+impl Request {
+    fn get(path: String) -> Request {
+        Request { method: Method::GET, path, media: "application/json", body: Vec::new(), timeout: USUAL_TIMEOUT }
+    }
+
+    fn with_body(method: Method, path: String, body: &Value) -> Request {
+        Request { method, body: body.to_string().into_bytes(), ..Request::get(path) }
+    }
+
+    fn post(path: String, body: &Value) -> Request {
+        Request::with_body(Method::POST, path, body)
+    }
+
+    fn merge(path: String, patch: &Value) -> Request {
+        Request { media: "application/merge-patch+json", ..Request::with_body(Method::PATCH, path, patch) }
+    }
+
+    /// Sets one condition of an object, and leaves the others be.
+    fn condition(object: &str, metadata: Value, condition: Value) -> Request {
+        let patch = json!({"metadata": metadata, "status": {"conditions": [condition]}});
+        Request {
+            media: "application/strategic-merge-patch+json",
+            ..Request::merge(format!("{object}/status"), &patch)
+        }
+    }
+
+    fn within(self, timeout: Duration) -> Request {
+        Request { timeout, ..self }
+    }
+}
+
+/// What a `Status` says, or failing that the HTTP status.
+fn message(reply: &Response<Bytes>) -> String {
+    let status: Value = serde_json::from_slice(reply.body()).unwrap_or_default();
+    status["message"].as_str().map_or_else(|| reply.status().to_string(), |text| text.chars().take(500).collect())
+}
+
+fn failure(reply: &Response<Bytes>) -> Failure {
+    match reply.status().as_u16() {
+        404 => Failure::NotFound,
+        409 => Failure::Conflict,
+        401 => Failure::Unavailable("the credentials were refused".into()),
+        408 | 429 | 500.. => Failure::Unavailable(message(reply)),
+        _ => Failure::Denied(message(reply)),
+    }
+}
+
+fn retry_after(headers: &HeaderMap) -> Option<Duration> {
+    headers.get(RETRY_AFTER)?.to_str().ok()?.parse().ok().map(secs)
+}
+
+pub fn date_of(headers: &HeaderMap) -> Option<Timestamp> {
+    jiff::fmt::rfc2822::DateTimeParser::new().parse_timestamp(headers.get(DATE)?).ok()
+}
+
+fn now() -> String {
+    Timestamp::now().strftime("%FT%TZ").to_string()
+}
+
+/// The path of an object of the core group.
+fn path(namespace: &str, resource: &str, name: &str) -> String {
+    format!("/api/v1/namespaces/{}/{resource}/{}", urlencoding::encode(namespace), urlencoding::encode(name))
+}
+
+async fn bounded<T>(timeout: Duration, work: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
+    let late = |_| Failure::Unavailable(format!("no answer within {}s", timeout.as_secs()));
+    tokio::time::timeout(timeout, work).await.map_err(late)?
+}
+
+async fn collect(response: Response<Body>) -> Result<Response<Bytes>, Failure> {
+    let (head, body) = response.into_parts();
+    let body =
+        Limited::new(body, LARGEST_REPLY).collect().await.map_err(|error| Failure::Unavailable(causes(&*error)))?;
+    Ok(Response::from_parts(head, body.to_bytes()))
+}
+
+impl Cluster {
+    pub fn new(credentials: Credentials) -> Cluster {
+        Cluster { credentials: Arc::new(credentials), removals: Arc::new(Semaphore::new(MOST_REMOVALS)) }
+    }
+
+    /// The caller bounds the wait.
+    async fn open(&self, request: Request) -> Result<Response<Body>, Failure> {
+        let session = self.credentials.session().await?;
+        let head = http::Request::builder().method(request.method).uri(request.path);
+        let head = head.header(ACCEPT, "application/json").header(CONTENT_TYPE, request.media);
+        let head = head.header(USER_AGENT, concat!("drainlock/", env!("CARGO_PKG_VERSION")));
+        let request = head.body(request.body.into()).map_err(|error| Failure::Denied(error.to_string()))?;
+        let response = session.client.send(request).await.map_err(|error| Failure::Unavailable(causes(&error)))?;
+        if response.status() == StatusCode::UNAUTHORIZED {
+            session.doubt();
+        }
+        Ok(response)
+    }
+
+    async fn exchange(&self, request: Request) -> Result<Response<Bytes>, Failure> {
+        bounded(request.timeout, async { collect(self.open(request).await?).await }).await
+    }
+
+    async fn call<T: DeserializeOwned>(&self, request: Request) -> Result<T, Failure> {
+        let reply = self.exchange(request).await?;
+        if !reply.status().is_success() {
+            return Err(failure(&reply));
+        }
+        serde_json::from_slice(reply.body())
+            .map_err(|error| Failure::Unavailable(format!("the reply is garbled: {error}")))
+    }
+
+    /// The API server's clock.
+    pub async fn date(&self) -> Result<Option<Timestamp>, Failure> {
+        Ok(date_of(self.exchange(Request::get("/version".into())).await?.headers()))
+    }
+
+    /// `attributes` are those of a SelfSubjectAccessReview.
+    pub async fn is_allowed(&self, attributes: Value) -> Result<bool, Failure> {
+        let review = json!({"spec": {"resourceAttributes": attributes}});
+        let path = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews".into();
+        Ok(self.call::<Value>(Request::post(path, &review)).await?["status"]["allowed"] == true)
+    }
+
+    pub async fn post_event(&self, namespace: &str, event: &Value) -> Result<(), Failure> {
+        let path = format!("/api/v1/namespaces/{}/events", urlencoding::encode(namespace));
+        match self.call::<serde::de::IgnoredAny>(Request::post(path, event)).await {
+            Ok(_) | Err(Failure::Conflict) => Ok(()),
+            Err(failure) => Err(failure),
+        }
+    }
+}

@@ -1,0 +1,158 @@
+//! The few fields of Kubernetes objects that matter here, and what the engine makes of them.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+
+use crate::engine::{CLAIM_PREFIX, Condition, ConfigMap, Node, Owner, Pod, PodId, secs};
+
+const CORDON_TAINT: &str = "node.kubernetes.io/unschedulable";
+/// Far beyond any real one, and small enough to add to any time.
+const LONGEST_GRACE: i64 = 1 << 32;
+
+macro_rules! objects {
+    ($(struct $name:ident { $($visibility:vis $field:ident: $type:ty,)* })*) => {$(
+        #[derive(Default, Deserialize)]
+        #[serde(default, rename_all = "camelCase")]
+        pub struct $name { $($visibility $field: $type,)* }
+    )*};
+}
+
+objects! {
+    struct Metadata {
+        name: String,
+        namespace: String,
+        uid: String,
+        pub resource_version: String,
+        labels: BTreeMap<String, String>,
+        annotations: BTreeMap<String, String>,
+        owner_references: Vec<OwnerReference>,
+        deletion_timestamp: Option<String>,
+        deletion_grace_period_seconds: i64,
+    }
+    struct OwnerReference { api_version: String, kind: String, name: String, controller: bool, }
+    struct AnyCondition { r#type: String, status: String, reason: String, message: String, }
+
+    struct PodObject { metadata: Metadata, spec: PodSpec, status: PodStatus, }
+    struct PodSpec { priority: i32, termination_grace_period_seconds: Option<i64>, tolerations: Vec<Toleration>, volumes: Vec<Volume>, }
+    struct Toleration { key: String, effect: String, }
+    struct Volume {
+        name: String,
+        persistent_volume_claim: Option<ClaimSource>,
+        ephemeral: Option<IgnoredAny>,
+        empty_dir: Option<IgnoredAny>,
+        host_path: Option<IgnoredAny>,
+    }
+    struct ClaimSource { claim_name: String, }
+    struct PodStatus { phase: String, reason: String, start_time: Option<Timestamp>, conditions: Vec<AnyCondition>, }
+
+    struct NodeObject { metadata: Metadata, spec: NodeSpec, status: NodeStatus, }
+    struct NodeSpec { unschedulable: bool, }
+    struct NodeStatus { conditions: Vec<AnyCondition>, node_info: BTreeMap<String, serde_json::Value>, }
+
+    struct ConfigMapObject { metadata: Metadata, data: BTreeMap<String, String>, }
+}
+
+/// An object that can be listed and watched.
+pub trait Object: serde::de::DeserializeOwned {
+    type Seen;
+    fn version(&self) -> &str;
+    fn seen(self) -> Self::Seen;
+}
+
+fn condition<'a>(conditions: &'a [AnyCondition], kind: &str) -> Option<&'a AnyCondition> {
+    conditions.iter().find(|condition| condition.r#type == kind)
+}
+
+impl Object for PodObject {
+    type Seen = Pod;
+
+    fn version(&self) -> &str {
+        &self.metadata.resource_version
+    }
+
+    fn seen(self) -> Pod {
+        let PodObject { metadata, spec, status } = self;
+        let span = |seconds: i64| secs(seconds.clamp(0, LONGEST_GRACE).unsigned_abs());
+        let condition = |kind| condition(&status.conditions, kind);
+        let controller = metadata.owner_references.into_iter().find(|owner| owner.controller);
+        let claim = |volume: &Volume| match &volume.persistent_volume_claim {
+            Some(source) => Some(source.claim_name.clone()),
+            None => volume.ephemeral.map(|_| format!("{}-{}", metadata.name, volume.name)),
+        };
+        let undisturbed_until =
+            metadata.annotations.get("karpenter.sh/do-not-disrupt").and_then(|value| match value.as_str() {
+                "true" => Some(Timestamp::MAX),
+                span => status.start_time?.checked_add(humantime::parse_duration(span).ok()?).ok(),
+            });
+        let local = spec.volumes.iter().filter(|volume| volume.empty_dir.or(volume.host_path).is_some());
+        Pod {
+            owner: controller.map(|OwnerReference { api_version, kind, name, .. }| Owner {
+                namespace: metadata.namespace.clone(),
+                api_version,
+                kind,
+                name,
+            }),
+            priority: spec.priority,
+            grace: span(spec.termination_grace_period_seconds.unwrap_or(30)),
+            mirror: metadata.annotations.contains_key("kubernetes.io/config.mirror"),
+            ready: condition("Ready").is_some_and(|ready| ready.status == "True"),
+            finished: matches!(status.phase.as_str(), "Succeeded" | "Failed"),
+            killed_by_kubelet: matches!(status.reason.as_str(), "Terminated" | "NodeShutdown")
+                || condition("DisruptionTarget").is_some_and(|it| it.message.contains("node shutdown")),
+            terminating: metadata.deletion_timestamp.map(|_| span(metadata.deletion_grace_period_seconds)),
+            tolerates_cordon: spec.tolerations.iter().any(|toleration| {
+                matches!(toleration.key.as_str(), "" | CORDON_TAINT)
+                    && matches!(toleration.effect.as_str(), "" | "NoSchedule")
+            }),
+            undisturbed_until,
+            claims: spec.volumes.iter().filter_map(claim).collect(),
+            local_volumes: local.map(|volume| volume.name.clone()).collect(),
+            unschedulable: condition("PodScheduled")
+                .filter(|it| it.reason == "Unschedulable")
+                .map(|it| it.message.clone()),
+            labels: metadata.labels,
+            id: PodId { namespace: metadata.namespace, name: metadata.name, uid: metadata.uid },
+        }
+    }
+}
+
+impl Object for NodeObject {
+    type Seen = Node;
+
+    fn version(&self) -> &str {
+        &self.metadata.resource_version
+    }
+
+    fn seen(self) -> Node {
+        let NodeObject { metadata, spec, status } = self;
+        let boot_id = status.node_info.get("bootID").and_then(|id| id.as_str()).filter(|id| !id.is_empty());
+        Node {
+            name: metadata.name,
+            version: metadata.resource_version,
+            unschedulable: spec.unschedulable,
+            labels: metadata.labels,
+            claims: metadata.annotations.into_iter().filter(|(key, _)| key.starts_with(CLAIM_PREFIX)).collect(),
+            boot_id: boot_id.map(str::to_owned),
+            protection: condition(&status.conditions, Condition::TYPE).map(|it| Condition {
+                protected: it.status == "True",
+                reason: it.reason.clone(),
+                message: it.message.clone(),
+            }),
+        }
+    }
+}
+
+impl Object for ConfigMapObject {
+    type Seen = ConfigMap;
+
+    fn version(&self) -> &str {
+        &self.metadata.resource_version
+    }
+
+    fn seen(self) -> ConfigMap {
+        ConfigMap { version: self.metadata.resource_version, data: self.data }
+    }
+}
