@@ -1,0 +1,130 @@
+//! Polls the instance metadata service. Each path has its own task, so none can delay another.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::tz::TimeZone;
+use jiff::{Timestamp, civil};
+use serde_json::Value;
+use tokio::time::{Instant, sleep_until};
+
+use crate::aws::Imds;
+use crate::engine::{Event, Kind, Maintenance, Rebalance, Sign, Spot, TargetState, secs};
+use crate::report::Complaint;
+use crate::runner::Inbox;
+
+/// More than EC2 ever lists, and few enough to keep the stored state small.
+const MOST_EVENTS: usize = 64;
+const LONGEST_TEXT: usize = 256;
+
+pub struct Path {
+    pub kind: Kind,
+    pub path: &'static str,
+    interval: Duration,
+    /// Takes `None` for a 404.
+    read: fn(Option<&str>) -> Result<Sign, &'static str>,
+}
+
+/// 108 requests a minute in all.
+pub const PATHS: [Path; 4] = [
+    Path { kind: Kind::Spot, path: "meta-data/spot/instance-action", interval: secs(1), read: spot },
+    Path {
+        kind: Kind::Lifecycle,
+        path: "meta-data/autoscaling/target-lifecycle-state",
+        interval: secs(2),
+        read: lifecycle,
+    },
+    Path {
+        kind: Kind::Rebalance,
+        path: "meta-data/events/recommendations/rebalance",
+        interval: secs(5),
+        read: rebalance,
+    },
+    Path {
+        kind: Kind::Maintenance,
+        path: "meta-data/events/maintenance/scheduled",
+        interval: secs(10),
+        read: maintenance,
+    },
+];
+
+impl Path {
+    pub async fn ask(&self, imds: &Imds) -> Result<Sign, String> {
+        let body = imds.get(self.path).await?;
+        (self.read)(body.as_deref()).map_err(|wanted| format!("the reply is not {wanted}"))
+    }
+
+    /// A failure says nothing to the engine, so it never counts as a withdrawal.
+    pub async fn poll(&self, imds: Arc<Imds>, inbox: Inbox, mut complaint: Complaint) {
+        loop {
+            let next = Instant::now() + self.interval;
+            let sign = self
+                .ask(&imds)
+                .await
+                .map_err(|why| format!("cannot read {} notices from IMDS: {why}", self.kind.name()));
+            complaint.note(sign.map(|sign| inbox.send(Event::Sign(sign))));
+            sleep_until(next).await;
+        }
+    }
+}
+
+pub fn text(value: &Value) -> String {
+    value.as_str().unwrap_or_default().trim().chars().take(LONGEST_TEXT).collect()
+}
+
+/// EC2 writes `2030-03-05T10:02:00Z`, `5 Mar 2030 10:20:00 GMT`, and the latter with a weekday.
+pub fn date(value: &Value) -> Option<Timestamp> {
+    let text = value.as_str()?.trim();
+    let without_weekday = text.split_once(", ").map_or(text, |(_, rest)| rest);
+    let spelt_out = || civil::DateTime::strptime("%d %b %Y %H:%M:%S GMT", without_weekday).ok();
+    text.parse().ok().or_else(|| TimeZone::UTC.to_timestamp(spelt_out()?).ok())
+}
+
+/// An object with one of `keys` at least, which tells a notice from some proxy's error page.
+fn object(body: &str, keys: &[&str]) -> Option<Value> {
+    serde_json::from_str::<Value>(body).ok().filter(|value| keys.iter().any(|key| value.get(key).is_some()))
+}
+
+fn spot(body: Option<&str>) -> Result<Sign, &'static str> {
+    let notice = body.map(|body| object(body, &["action", "time"]).ok_or("a spot notice")).transpose()?;
+    Ok(Sign::Spot(notice.map(|notice| Spot { action: text(&notice["action"]), time: date(&notice["time"]) })))
+}
+
+fn rebalance(body: Option<&str>) -> Result<Sign, &'static str> {
+    let notice = body.map(|body| object(body, &["noticeTime"]).ok_or("a rebalance recommendation")).transpose()?;
+    Ok(Sign::Rebalance(notice.map(|notice| Rebalance { issued: date(&notice["noticeTime"]) })))
+}
+
+fn maintenance(body: Option<&str>) -> Result<Sign, &'static str> {
+    let events = serde_json::from_str::<Vec<Value>>(body.unwrap_or("[]")).ok();
+    let is_list =
+        |events: &Vec<Value>| events.len() <= MOST_EVENTS && events.iter().all(|event| event["Code"].is_string());
+    let has_ended = |event: &Value| {
+        ["canceled", "cancelled", "completed"].contains(&text(&event["State"]).to_lowercase().as_str())
+            || ["[Canceled]", "[Completed]"].iter().any(|mark| text(&event["Description"]).starts_with(mark))
+    };
+    let events = events.filter(is_list).ok_or("a list of up to 64 scheduled events")?;
+    let event = |event: &Value| Maintenance {
+        id: text(&event["EventId"]),
+        code: text(&event["Code"]),
+        description: text(&event["Description"]),
+        not_before: date(&event["NotBefore"]),
+        not_after: date(&event["NotAfter"]),
+    };
+    Ok(Sign::Maintenance(events.iter().filter(|event| !has_ended(event)).map(event).collect()))
+}
+
+fn lifecycle(body: Option<&str>) -> Result<Sign, &'static str> {
+    let state = |body: &str| match body.trim().split_once(':').unwrap_or((body.trim(), "")) {
+        ("InService", "") => Ok(TargetState::InService),
+        ("Terminated", "") => Ok(TargetState::Terminated),
+        ("Standby", "") => Ok(TargetState::Standby),
+        ("Detached", "") => Ok(TargetState::Detached),
+        ("Warmed", how @ ("Stopped" | "Running" | "Hibernated" | "Terminated")) => Ok(TargetState::Warmed(how.into())),
+        _ => Err("a known lifecycle state"),
+    };
+    Ok(Sign::Lifecycle(body.map(state).transpose()?))
+}
+
+#[cfg(test)]
+mod tests;

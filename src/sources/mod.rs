@@ -1,0 +1,5 @@
+//! Where notices come from. Each source only says what it sees; the engine decides what that means.
+
+pub mod imds;
+pub mod logind;
+pub mod power_key;
