@@ -1,0 +1,142 @@
+//! Kubernetes Events: a handful on the Node and one on each forced pod, however long an incident lasts.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use serde_json::json;
+use tokio::sync::Mutex;
+
+use super::log::printable;
+use super::{Deliveries, Subject, words};
+use crate::cluster::{Backoff, NodeApi};
+use crate::engine::{Failure, Kind, Outcome, PodId, Record, secs};
+
+const ATTEMPTS: u32 = 3;
+/// The API server refuses more.
+const LONGEST_MESSAGE: usize = 1000;
+
+#[derive(Default)]
+pub struct Events {
+    incident: String,
+    /// The reasons that the Node has been given in this incident.
+    given: BTreeSet<&'static str>,
+    /// Pods' Events go out one at a time, so that they never crowd out the drain.
+    pods_turn: Arc<Mutex<()>>,
+}
+
+/// With NTH's reasons, where one fits. The flag marks a warning.
+fn reason(record: &Record) -> Option<(&'static str, bool)> {
+    Some(match record {
+        Record::Noticed { notice, .. } => match notice.kind {
+            Kind::Shutdown => ("StateChange", false),
+            Kind::Spot => ("SpotInterruption", false),
+            Kind::Lifecycle => ("ASGLifecycle", false),
+            Kind::Maintenance => ("ScheduledEvent", false),
+            Kind::Rebalance => ("RebalanceRecommendation", false),
+            Kind::Manual => ("ManualDrain", false),
+        },
+        Record::Refused { first: true, .. } => ("DrainBlocked", true),
+        Record::Forced { first: true, .. } => ("DrainForced", true),
+        Record::Ended(report) => match report.outcome? {
+            Outcome::Drained => ("CordonAndDrain", false),
+            Outcome::Incomplete | Outcome::Unreachable | Outcome::Interrupted => ("CordonAndDrainError", true),
+            Outcome::Cordoned => ("Cordon", false),
+            Outcome::Withdrawn => ("CancelDrain", false),
+            Outcome::Observed => ("DrainObserved", false),
+            Outcome::NoNode | Outcome::Notified => return None,
+        },
+        Record::Restored { schedulable: true, .. } => ("Uncordon", false),
+        _ => return None,
+    })
+}
+
+impl Events {
+    pub fn post(&mut self, record: &Record, subject: &Subject, node: &NodeApi, deliveries: &Deliveries) {
+        // A restore after a reboot follows no incident of this run.
+        let incident = subject
+            .incident
+            .as_ref()
+            .map_or_else(|| format!("{:012x}", fastrand::u64(..1 << 48)), |(id, _)| id.clone());
+        if incident != self.incident {
+            (self.incident, self.given) = (incident, BTreeSet::new());
+        }
+        let event = |reason, warning, pod| Event {
+            node: node.clone(),
+            incident: self.incident.clone(),
+            reason,
+            warning,
+            message: printable(&words::text(record)).chars().take(LONGEST_MESSAGE).collect(),
+            time: Timestamp::now(),
+            pod,
+        };
+        if let Record::Forced { pod, .. } = record {
+            let (event, turn) = (event("PodEviction", true, Some(pod.clone())), self.pods_turn.clone());
+            deliveries.start(async move {
+                let _turn = turn.lock().await;
+                event.deliver(1).await
+            });
+        }
+        if let Some((reason, warning)) = reason(record).filter(|(reason, _)| !self.given.contains(reason)) {
+            deliveries.start(event(reason, warning, None).deliver(ATTEMPTS));
+            self.given.insert(reason);
+        }
+    }
+}
+
+struct Event {
+    node: NodeApi,
+    incident: String,
+    reason: &'static str,
+    warning: bool,
+    message: String,
+    time: Timestamp,
+    pod: Option<PodId>,
+}
+
+impl Event {
+    async fn deliver(self, attempts: u32) -> Result<(), String> {
+        let (mut result, mut backoff) = (self.send().await, Backoff::new());
+        for _ in 1..attempts {
+            if matches!(result, Err(Failure::Unavailable(_))) {
+                backoff.pause(secs(2)).await;
+                result = self.send().await;
+            }
+        }
+        match result {
+            // An outage is logged by the drain, and a pod's namespace may be on its way out.
+            Err(Failure::Denied(why)) if self.pod.is_none() => {
+                Err(format!("cannot record Event {}: {why}", self.reason))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// The name follows from the incident, so a retry or a restart cannot make a second one.
+    async fn send(&self) -> Result<(), Failure> {
+        let node = self.node.name().await?;
+        let (namespace, name, object) = match &self.pod {
+            Some(PodId { namespace, name, uid }) => (
+                namespace.as_str(),
+                uid.clone(),
+                json!({"apiVersion": "v1", "kind": "Pod", "namespace": namespace, "name": name, "uid": uid}),
+            ),
+            // Kubelet too gives the name as the UID, which is how `kubectl describe` finds these.
+            None => ("default", self.reason.to_lowercase(), json!({"kind": "Node", "name": node, "uid": node})),
+        };
+        let time = self.time.strftime("%FT%TZ").to_string();
+        let event = json!({
+            "metadata": {"name": format!("drainlock.{}.{name}", self.incident), "annotations": {"drainlock/incident": self.incident}},
+            "involvedObject": object,
+            "reason": self.reason,
+            "message": self.message,
+            "type": if self.warning { "Warning" } else { "Normal" },
+            "source": {"component": "drainlock", "host": node},
+            "reportingComponent": "drainlock",
+            "firstTimestamp": time,
+            "lastTimestamp": time,
+            "count": 1,
+        });
+        self.node.cluster.post_event(namespace, &event).await
+    }
+}

@@ -1,0 +1,77 @@
+//! Past incidents, one file each, so that a torn write can cost only its own.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use crate::engine::Report;
+use crate::host::files_in;
+use crate::host::store::{self, Versioned};
+
+const VERSION: u32 = 1;
+const FOLDER: &str = "history";
+const MOST_INCIDENTS: usize = 100;
+const MOST_BYTES: u64 = 8 << 20;
+
+pub async fn add(state_directory: PathBuf, report: Report) -> Result<(), String> {
+    let folder = state_directory.join(FOLDER);
+    let failed = format!("cannot add to the history in {}", folder.display());
+    let written = tokio::task::spawn_blocking(move || write(&folder, &report)).await;
+    written.unwrap_or_else(|error| Err(error.into())).map_err(|error| format!("{failed}: {error}"))
+}
+
+fn write(folder: &Path, report: &Report) -> io::Result<()> {
+    let file = folder.join(format!("{}-{}.json", report.started.strftime("%Y%m%dT%H%M%S%.3fZ"), report.id));
+    store::write_atomically(&file, &serde_json::to_vec(&Versioned { version: VERSION, content: report })?)?;
+    let mut bytes = file.metadata()?.len();
+    for (newer, old) in files_in(folder, "json")?.iter().rev().filter(|old| **old != file).enumerate() {
+        bytes += old.metadata()?.len();
+        if newer + 1 >= MOST_INCIDENTS || bytes > MOST_BYTES {
+            std::fs::remove_file(old)?;
+        }
+    }
+    Ok(())
+}
+
+/// Oldest first. An entry that cannot be read is given as the reason why.
+pub fn read(state_directory: &Path) -> io::Result<Vec<Result<Report, String>>> {
+    let read = |file: &PathBuf| {
+        store::read(file, VERSION).map_err(|error| format!("{} cannot be read: {error}", file.display()))
+    };
+    Ok(files_in(&state_directory.join(FOLDER), "json")?.iter().map(read).collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::engine::{PodState, secs};
+    use crate::testing::sample;
+
+    fn stored() -> Report {
+        let directory = tempfile::tempdir().unwrap();
+        store::write_atomically(&directory.path().join("history/a.json"), sample("stored/history-1.json").as_bytes())
+            .unwrap();
+        read(directory.path()).unwrap().remove(0).unwrap()
+    }
+
+    #[test]
+    fn format_1_opens_whole() {
+        let again = serde_json::to_value(Versioned { version: 1, content: stored() }).unwrap();
+        assert_eq!(again, sample("stored/history-1.json").parse::<serde_json::Value>().unwrap());
+        assert_eq!((stored().count(PodState::Gone), stored().forced()), (2, 1));
+    }
+
+    #[test]
+    fn the_oldest_go_first_by_number_and_by_size() {
+        for (pods, most) in [(1, MOST_INCIDENTS), (5_000, 6)] {
+            let (directory, mut report) = (tempfile::tempdir().unwrap(), stored());
+            report.pods = vec![report.pods[0].clone(); pods];
+            for _ in 0..most + 2 {
+                report.started += secs(1);
+                write(&directory.path().join(FOLDER), &report).unwrap();
+            }
+            let kept = read(directory.path()).unwrap();
+            assert!((most - 2..=most).contains(&kept.len()), "{} of {pods} pods", kept.len());
+            assert_eq!(kept.last(), Some(&Ok(report)));
+        }
+    }
+}

@@ -1,0 +1,169 @@
+//! The log: the journal where standard output leads to it, plain lines otherwise. A thread writes
+//! it, so that a reader that has stalled stalls nothing else.
+
+use std::io::Write;
+use std::sync::LazyLock;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
+
+use jiff::Timestamp;
+use tracing::Level;
+use tracing_subscriber::layer::SubscriberExt;
+
+use super::Subject;
+use crate::engine::secs;
+use crate::host::variable;
+
+/// Room for every line of the largest drain.
+const MOST_WAITING: usize = 8192;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, PartialOrd)]
+pub enum Priority {
+    #[default]
+    Info,
+    Notice,
+    Warning,
+    Error,
+}
+
+#[derive(Default)]
+pub struct Line {
+    pub priority: Priority,
+    pub text: String,
+    /// Its entry in the catalog.
+    pub id: Option<&'static str>,
+    pub subject: Subject,
+    pub pod: Option<String>,
+    pub budget: Option<String>,
+    pub outcome: Option<&'static str>,
+}
+
+enum Job {
+    Write(Timestamp, Box<Line>),
+    Flush(SyncSender<()>),
+}
+
+static DROPPED: AtomicUsize = AtomicUsize::new(0);
+static JOBS: LazyLock<SyncSender<Job>> = LazyLock::new(|| {
+    let (jobs, waiting) = sync_channel(MOST_WAITING);
+    std::thread::spawn(move || work(&waiting));
+    jobs
+});
+
+pub fn write(line: Line) {
+    if JOBS.try_send(Job::Write(Timestamp::now(), Box::new(line))).is_err() {
+        DROPPED.fetch_add(1, Ordering::Relaxed);
+    }
+}
+
+pub fn notice(text: String) {
+    write(Line { priority: Priority::Notice, text, ..Line::default() });
+}
+
+pub fn warning(text: String) {
+    write(Line { priority: Priority::Warning, text, ..Line::default() });
+}
+
+pub fn error(text: String) {
+    write(Line { priority: Priority::Error, text, ..Line::default() });
+}
+
+/// Waits, for a second at most, until all has been written.
+pub fn flush() {
+    let (done, wait) = sync_channel(1);
+    if JOBS.try_send(Job::Flush(done)).is_ok() {
+        let _ = wait.recv_timeout(secs(1));
+    }
+}
+
+/// Spells out line breaks, escape codes and marks that reorder text.
+pub fn printable(text: &str) -> String {
+    let is_command = |c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    text.chars().map(|c| if is_command(c) { c.escape_default().to_string() } else { c.to_string() }).collect()
+}
+
+/// How plain lines are written.
+#[derive(Clone, Copy)]
+pub enum Plain {
+    /// For the daemon.
+    Standard,
+    /// For a process that serves many nodes.
+    NamingNodes,
+    /// For commands, whose standard output is their result.
+    StandardError,
+}
+
+static PLAIN: std::sync::OnceLock<Plain> = std::sync::OnceLock::new();
+
+pub fn choose(plain: Plain) {
+    let _ = PLAIN.set(plain);
+}
+
+/// The variable alone could have been inherited through a pipe.
+fn stdout_is_journal() -> bool {
+    let stream = nix::sys::stat::fstat(std::io::stdout()).map(|stream| format!("{}:{}", stream.st_dev, stream.st_ino));
+    variable("JOURNAL_STREAM").is_some_and(|journal| stream == Ok(journal))
+}
+
+fn work(jobs: &Receiver<Job>) {
+    let journal = stdout_is_journal().then(tracing_journald::layer).and_then(Result::ok);
+    let journal = journal.map(|layer| layer.with_field_prefix(None).with_syslog_identifier("drainlock".into()));
+    // For this thread only, so that the libraries' own tracing goes nowhere.
+    let journal = journal.map(|layer| tracing::subscriber::set_default(tracing_subscriber::registry().with(layer)));
+    for job in jobs {
+        match job {
+            Job::Write(_, line) if journal.is_some() => to_journal(&line),
+            Job::Write(time, line) => to_stream(time, &line),
+            Job::Flush(done) => drop(done.try_send(())),
+        }
+        if let dropped @ 1.. = DROPPED.swap(0, Ordering::Relaxed) {
+            warning(format!("{dropped} lines of the log were dropped, as its reader did not keep up"));
+        }
+    }
+}
+
+fn to_journal(line: &Line) {
+    let (incident, kind) = line.subject.incident.as_ref().map(|(id, kind)| (id.as_str(), kind.name())).unzip();
+    let [node, pod, budget] = [&line.subject.node, &line.pod, &line.budget].map(|text| text.as_deref().map(printable));
+    macro_rules! send {
+        ($level:expr) => {
+            tracing::event!(
+                $level,
+                message_id = line.id,
+                incident,
+                kind,
+                node,
+                pod,
+                budget,
+                outcome = line.outcome,
+                "{}",
+                printable(&line.text)
+            )
+        };
+    }
+    // The layer maps INFO to the journal's notice, and DEBUG to its info.
+    match line.priority {
+        Priority::Info => send!(Level::DEBUG),
+        Priority::Notice => send!(Level::INFO),
+        Priority::Warning => send!(Level::WARN),
+        Priority::Error => send!(Level::ERROR),
+    }
+}
+
+pub fn plain(time: Timestamp, line: &Line, name_node: bool) -> String {
+    let priority = match line.priority {
+        Priority::Info | Priority::Notice => "",
+        Priority::Warning => "warning: ",
+        Priority::Error => "error: ",
+    };
+    let node = line.subject.node.as_ref().filter(|_| name_node).map_or(String::new(), |node| format!("{node}: "));
+    printable(&format!("{time:.3} {node}{priority}{}", line.text))
+}
+
+fn to_stream(time: Timestamp, line: &Line) {
+    let _ = match PLAIN.get().unwrap_or(&Plain::StandardError) {
+        Plain::Standard => writeln!(std::io::stdout(), "{}", plain(time, line, false)),
+        Plain::NamingNodes => writeln!(std::io::stdout(), "{}", plain(time, line, true)),
+        Plain::StandardError => writeln!(std::io::stderr(), "{}", plain(time, line, true)),
+    };
+}

@@ -1,0 +1,163 @@
+//! Prometheus metrics and `/healthz`.
+
+use std::convert::Infallible;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::{Response, StatusCode};
+use hyper::server::conn::http1;
+use hyper_util::rt::TokioIo;
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::metrics::info::Info;
+use prometheus_client::registry::Registry;
+use tokio::net::TcpListener;
+use tokio::task::JoinSet;
+
+use super::Complaint;
+use crate::engine::{Kind, Mode, Outcome, PodState, Record, Standing, secs};
+
+const MOST_CONNECTIONS: usize = 16;
+const CONNECTION_LIFE: Duration = secs(10);
+const REBIND: Duration = secs(10);
+
+type By<const N: usize, M> = Family<[(&'static str, &'static str); N], M>;
+
+#[derive(Default)]
+pub struct Metrics {
+    registry: Registry,
+    notices: By<1, Counter>,
+    incidents: By<2, Counter>,
+    pods: By<1, Counter>,
+    actions: By<1, Counter>,
+    errors: By<1, Counter>,
+    draining: Gauge,
+    waiting: Gauge,
+    blocked_pods: Gauge,
+    deadline: Gauge,
+    protected: By<0, Gauge>,
+    locks: By<1, Gauge>,
+}
+
+impl Metrics {
+    pub fn new(mode: Mode) -> Arc<Metrics> {
+        let (it, mut registry) = (Metrics::default(), Registry::with_prefix("drainlock"));
+        let build = Info::new([("version", env!("CARGO_PKG_VERSION")), ("mode", mode.name())]);
+        registry.register("build", "The version, and the mode in the settings", build);
+        registry.register("notices", "Notices announced", it.notices.clone());
+        registry.register("incidents", "Incidents ended", it.incidents.clone());
+        registry.register("pods", "Pods by what the drain did with them", it.pods.clone());
+        registry.register("actions", "Changes made to the Node and to hooks", it.actions.clone());
+        registry.register("errors", "Failed attempts, by what was attempted", it.errors.clone());
+        registry.register("draining", "Drains in progress, waiting ones included", it.draining.clone());
+        registry.register("waiting", "Drains that wait for a fleet slot", it.waiting.clone());
+        registry.register("blocked_pods", "Pods whose eviction is being refused", it.blocked_pods.clone());
+        registry.register("deadline_timestamp_seconds", "The earliest deadline of a drain, or 0", it.deadline.clone());
+        registry.register("protected", "Whether a shutdown would be held and the node drained", it.protected.clone());
+        registry.register("lock_held", "Whether each of logind's locks is held", it.locks.clone());
+        // A series that is born at 1 shows no increase.
+        for kind in Kind::ALL.map(Kind::name) {
+            drop(it.notices.get_or_create(&[("kind", kind)]));
+            for outcome in [Outcome::Drained, Outcome::Incomplete, Outcome::Unreachable, Outcome::Interrupted] {
+                drop(it.incidents.get_or_create(&[("kind", kind), ("outcome", outcome.name())]));
+            }
+        }
+        for result in ["evicted", "forced", "left", "overrun"] {
+            drop(it.pods.get_or_create(&[("result", result)]));
+        }
+        for action in ["cordon", "uncordon", "complete_hook"] {
+            drop(it.actions.get_or_create(&[("action", action)]));
+        }
+        Arc::new(Metrics { registry, ..it })
+    }
+
+    /// `source` labels its count of errors, and `subject` names it in the log.
+    pub fn complaint(&self, source: &'static str, subject: &str) -> Complaint {
+        Complaint::new(subject, self.errors(source))
+    }
+
+    pub fn errors(&self, source: &'static str) -> Counter {
+        self.errors.get_or_create_owned(&[("source", source)])
+    }
+
+    pub(super) fn count(&self, record: &Record) {
+        let (family, label, value) = match record {
+            Record::Noticed { notice, .. } => (&self.notices, "kind", notice.kind.name()),
+            Record::Evicted { .. } => (&self.pods, "result", "evicted"),
+            Record::Forced { .. } => (&self.pods, "result", "forced"),
+            Record::Left(_) => (&self.pods, "result", "left"),
+            Record::Overrun(_) => (&self.pods, "result", "overrun"),
+            Record::Cordoned { .. } => (&self.actions, "action", "cordon"),
+            Record::Restored { schedulable: true, .. } => (&self.actions, "action", "uncordon"),
+            Record::HookCompleted(_) => (&self.actions, "action", "complete_hook"),
+            Record::Trouble(_) => (&self.errors, "source", "drain"),
+            Record::Ended(report) => {
+                let outcome = report.outcome.map_or("", Outcome::name);
+                self.incidents.get_or_create(&[("kind", report.kind.name()), ("outcome", outcome)]).inc();
+                return;
+            }
+            _ => return,
+        };
+        family.get_or_create(&[(label, value)]).inc();
+    }
+
+    pub fn show_drains<'a>(&self, incidents: impl IntoIterator<Item = &'a Standing>) {
+        let drains: Vec<&Standing> = incidents.into_iter().filter(|incident| incident.stage.is_some()).collect();
+        self.draining.set(drains.len() as i64);
+        self.waiting.set(drains.iter().filter(|drain| drain.stage == Some(crate::engine::Stage::Slot)).count() as i64);
+        self.blocked_pods.set(drains.iter().map(|drain| drain.report.count(PodState::Blocked) as i64).sum());
+        self.deadline
+            .set(drains.iter().filter_map(|drain| drain.report.deadline).min().map_or(0, |date| date.as_second()));
+    }
+
+    pub fn show_protection(&self, status: &super::status::Status) {
+        self.protected.get_or_create(&[]).set(status.protected.into());
+        self.locks.get_or_create(&[("lock", "delay")]).set(status.locks.delay.into());
+        self.locks.get_or_create(&[("lock", "power_key")]).set(status.locks.power_key.into());
+    }
+
+    /// It runs on the one loop, so an answer from `/healthz` shows that the loop is alive.
+    fn answer(&self, path: &str) -> Response<String> {
+        let mut body = String::new();
+        let (status, media) = match path {
+            "/metrics" if prometheus_client::encoding::text::encode(&mut body, &self.registry).is_ok() => {
+                (StatusCode::OK, "application/openmetrics-text; version=1.0.0; charset=utf-8")
+            }
+            "/healthz" => {
+                body.push_str(r#"{"health":"OK"}"#);
+                (StatusCode::OK, "application/json")
+            }
+            _ => (StatusCode::NOT_FOUND, "text/plain"),
+        };
+        Response::builder().status(status).header(http::header::CONTENT_TYPE, media).body(body).unwrap_or_default()
+    }
+
+    pub async fn serve(self: Arc<Self>, address: SocketAddr) {
+        let mut complaint = self.complaint("metrics", "the metrics port");
+        loop {
+            let Err(error) = self.listen(address, &mut complaint).await;
+            complaint
+                .raise(format!("cannot serve metrics on {address}: {error}; free the port or change metrics.listen"));
+            tokio::time::sleep(REBIND).await;
+        }
+    }
+
+    async fn listen(self: &Arc<Self>, address: SocketAddr, complaint: &mut Complaint) -> std::io::Result<Infallible> {
+        let (listener, mut connections) = (TcpListener::bind(address).await?, JoinSet::new());
+        complaint.clear();
+        loop {
+            if connections.len() >= MOST_CONNECTIONS {
+                connections.join_next().await;
+            }
+            let (stream, metrics) = (TokioIo::new(listener.accept().await?.0), self.clone());
+            let service = hyper::service::service_fn(move |request| {
+                std::future::ready(Ok::<_, Infallible>(metrics.answer(request.uri().path())))
+            });
+            let connection =
+                http1::Builder::new().keep_alive(false).max_buf_size(16 << 10).serve_connection(stream, service);
+            connections.spawn(tokio::time::timeout(CONNECTION_LIFE, connection));
+        }
+    }
+}

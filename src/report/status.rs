@@ -1,0 +1,148 @@
+//! What the daemon holds and does now: for its socket, `systemctl status` and the Node's condition.
+
+use std::fs::{self, Permissions};
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::PermissionsExt;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::anyhow;
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::{UnixListener, UnixStream};
+use tokio::time::timeout;
+
+use super::words::{self, between, count, some_of, span};
+use crate::config::Settings;
+use crate::engine::{Condition, Mode, Node, PodState, Response, Stage, Standing, secs};
+use crate::host::Host;
+use crate::sources::logind::Locks;
+
+const TIMEOUT: Duration = secs(3);
+const VERSION: &str = env!("CARGO_PKG_VERSION");
+/// With logind's default of 5 s, a delay lock alone protects nothing.
+const SHORTEST_USEFUL_DELAY: u64 = 15;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Status {
+    pub version: String,
+    pub node: Option<String>,
+    /// From the settings and the Node's label, as last seen.
+    pub mode: Mode,
+    pub protected: bool,
+    /// That of the Node's condition.
+    pub reason: String,
+    pub locks: Locks,
+    /// How long a drain would have if the power button were pressed.
+    pub budget_seconds: u64,
+    pub incident: Option<Standing>,
+}
+
+impl Status {
+    pub fn new(settings: &Settings, locks: Locks, node: Option<&Node>, incident: Option<Standing>) -> Status {
+        let mode = node.and_then(Node::mode).map_or(settings.mode, |label| label.max(settings.mode));
+        let budget = settings.shutdown.budget.0.as_secs();
+        let allowed = if locks.power_key { budget } else { budget.min(locks.longest_delay_seconds.unwrap_or(0)) };
+        let reason = match () {
+            () if mode == Mode::Observe => "Observing",
+            () if settings.shutdown.action != Response::Drain => "ShutdownsNotDrained",
+            () if !locks.delay && !locks.power_key => "NoLock",
+            () if allowed < budget.min(SHORTEST_USEFUL_DELAY) => "DelayTooShort",
+            () if node.is_none() => "NoNode",
+            () => "LocksHeld",
+        };
+        let (version, node, protected) = (VERSION.into(), node.map(|node| node.name.clone()), reason == "LocksHeld");
+        Status { version, node, mode, protected, reason: reason.into(), locks, budget_seconds: allowed, incident }
+    }
+
+    /// The boot id tells a condition that an earlier boot left from a live one.
+    pub fn condition(&self, boot_id: &str) -> Condition {
+        let message = format!("drainlock {}, mode {}, boot {boot_id}", self.version, self.mode.name());
+        Condition { protected: self.protected, reason: self.reason.clone(), message }
+    }
+
+    pub fn protection(&self) -> String {
+        let why_not = match self.reason.as_str() {
+            "Observing" => "the mode is observe",
+            "ShutdownsNotDrained" => "shutdown.action is not \"drain\"",
+            "NoLock" => "no lock is held with logind",
+            "DelayTooShort" => "logind allows too short a delay",
+            "NoNode" => "waiting for kubelet's kubeconfig and Node",
+            _ => {
+                let locks = if self.locks.power_key { "power key and shutdown" } else { "shutdown" };
+                return format!("protected: holding {locks}, with {} to drain", span(secs(self.budget_seconds)));
+            }
+        };
+        format!("not protected: {why_not}")
+    }
+
+    pub fn line(&self, now: Timestamp) -> String {
+        match &self.incident {
+            None => self.protection(),
+            Some(incident) if incident.stage.is_some() => progress(incident, now),
+            Some(Standing { report, .. }) if report.ended.is_some() => words::summary(report),
+            Some(Standing { report, .. }) => {
+                format!("{}; {}", self.protection(), report.cause().map(words::notice).unwrap_or_default())
+            }
+        }
+    }
+}
+
+/// What a drain waits for, and why.
+pub fn progress(Standing { stage, waits_for, report }: &Standing, now: Timestamp) -> String {
+    let doing = match stage.unwrap_or_default() {
+        Stage::Cordon => "cordoning".into(),
+        Stage::Slot if waits_for.is_empty() => "waiting for its turn".into(),
+        Stage::Slot => format!("waiting for {}", some_of(waits_for)),
+        Stage::BeforeCommands | Stage::AfterCommands => "running commands".into(),
+        Stage::LoadBalancersFirst | Stage::LoadBalancers => "leaving load balancers".into(),
+        Stage::Volumes => "waiting for volumes to detach".into(),
+        Stage::Evict => {
+            let blocked = report.pods.iter().filter(|pod| pod.state == PodState::Blocked);
+            let causes: std::collections::BTreeSet<_> = blocked.filter_map(|pod| pod.refused_by.as_ref()).collect();
+            let blocked = format!(", {} blocked by {}", report.count(PodState::Blocked), some_of(&causes));
+            let (gone, all) = (report.count(PodState::Gone), count(report.pods.len(), "pod"));
+            format!("draining, {gone} of {all} gone{}", if causes.is_empty() { "" } else { &blocked })
+        }
+    };
+    let left = report
+        .deadline
+        .map_or(String::new(), |deadline| format!("; {} left", span(secs(between(now, deadline).as_secs()))));
+    format!("{}: {doing}{left}", report.kind.name())
+}
+
+fn socket(host: &Host) -> PathBuf {
+    host.runtime_directory.join("drainlock.sock")
+}
+
+/// Only the one daemon that holds the instance lock may call this.
+pub fn listen(host: &Host) -> io::Result<UnixListener> {
+    let _ = fs::remove_file(socket(host));
+    let listener = UnixListener::bind(socket(host))?;
+    fs::set_permissions(socket(host), Permissions::from_mode(0o600))?;
+    Ok(listener)
+}
+
+/// Nothing is read from the caller, so nothing can be asked of the daemon.
+pub fn answer(mut caller: UnixStream, status: &Status) {
+    let is_owner =
+        caller.peer_cred().is_ok_and(|caller| caller.uid() == 0 || caller.uid() == nix::unistd::geteuid().as_raw());
+    if let Some(reply) = serde_json::to_vec(status).ok().filter(|_| is_owner) {
+        tokio::spawn(async move { timeout(TIMEOUT, caller.write_all(&reply)).await });
+    }
+}
+
+/// `None` if no daemon is running.
+pub async fn ask(host: &Host) -> anyhow::Result<Option<Status>> {
+    let mut reply = Vec::new();
+    match timeout(TIMEOUT, async { UnixStream::connect(socket(host)).await?.read_to_end(&mut reply).await }).await {
+        Ok(Ok(_)) => Ok(Some(serde_json::from_slice(&reply)?)),
+        Ok(Err(error)) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::ConnectionRefused) => Ok(None),
+        Ok(Err(error)) if error.kind() == ErrorKind::PermissionDenied => {
+            Err(anyhow!("only root may ask the daemon; use sudo"))
+        }
+        Ok(Err(error)) => Err(anyhow!("cannot ask the daemon at {}: {error}", socket(host).display())),
+        Err(_) => Err(anyhow!("the daemon does not answer; it may be stalled, so restart it")),
+    }
+}

@@ -1,0 +1,237 @@
+//! Webhook bodies from Go templates, with NTH's fields.
+//!
+//! NTH's templates put values between quotes unescaped, and break lines inside strings. For such a
+//! body to be JSON whatever the values hold, their quotes and backslashes travel through the
+//! template as stand-ins, and are escaped afterwards along with any control character in a string.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use gtmpl_ng::{Context, Limits, Value};
+use jiff::Timestamp;
+use serde_json::json;
+
+use super::{sprig, words};
+use crate::aws::{Imds, Instance};
+use crate::engine::{Kind, NoticeReport, Report};
+
+/// Noncharacters, which Unicode keeps for a program's own use.
+const QUOTE: &str = "\u{fdd0}";
+const BACKSLASH: &str = "\u{fdd1}";
+const LARGEST_BODY: usize = 1 << 20;
+const LONGEST_RENDER: Duration = Duration::from_millis(250);
+
+/// What a webhook is told.
+pub struct Facts {
+    /// `start` or `end`.
+    pub event: &'static str,
+    pub text: String,
+    pub report: Report,
+    pub labels: BTreeMap<String, String>,
+}
+
+/// What IMDS says of this machine.
+#[derive(Clone, Default)]
+pub struct Machine {
+    instance: Instance,
+    more: [String; 4],
+}
+
+impl Machine {
+    pub async fn of(imds: &Imds) -> Result<Machine, String> {
+        let mut machine = Machine { instance: imds.instance().await?.clone(), ..Machine::default() };
+        for (path, value) in
+            ["instance-life-cycle", "local-hostname", "public-hostname", "public-ipv4"].iter().zip(&mut machine.more)
+        {
+            *value = imds.get(&format!("meta-data/{path}")).await?.unwrap_or_default();
+        }
+        Ok(machine)
+    }
+}
+
+/// The text is kept, since a parsed template cannot cross threads.
+#[derive(Clone, Debug)]
+pub struct Template {
+    text: String,
+    is_json: bool,
+}
+
+impl Template {
+    /// Tries it on an incident with pods and on one with nothing.
+    pub fn new(text: String, is_json: bool) -> Result<Template, String> {
+        let template = Template { text, is_json };
+        let report: Report = serde_json::from_str(include_str!("example.json")).map_err(|error| error.to_string())?;
+        let empty =
+            Report { node: None, notices: Vec::new(), pods: Vec::new(), ended: None, outcome: None, ..report.clone() };
+        for (event, report) in [("end", report), ("start", empty)] {
+            let body = template
+                .render(&Facts { event, text: "text".into(), report, labels: BTreeMap::new() }, &Machine::default())?;
+            if let Some(error) = serde_json::from_str::<serde::de::IgnoredAny>(&body).err().filter(|_| is_json) {
+                return Err(format!(
+                    "what it gives is not JSON ({error}); mend it, or set another Content-Type in headers"
+                ));
+            }
+        }
+        Ok(template)
+    }
+
+    pub fn render(&self, facts: &Facts, machine: &Machine) -> Result<String, String> {
+        let limits = Limits::DEFAULT.with_output_bytes(LARGEST_BODY).with_deadline(LONGEST_RENDER);
+        let mut template = gtmpl_ng::Template::with_limits(limits);
+        template.add_funcs(sprig::FUNCTIONS);
+        template.parse(&self.text).map_err(|error| error.to_string())?;
+        let mut fields: Value = serde_json::from_value(fields(facts, machine)).map_err(|error| error.to_string())?;
+        if self.is_json {
+            shield_all(&mut fields);
+        }
+        // An object, unlike a map, refuses a field that it does not have.
+        let fields = if let Value::Map(fields) = fields { Value::Object(fields) } else { fields };
+        let body = template.render(&Context::from(fields)).map_err(|error| error.to_string())?;
+        Ok(if self.is_json { escape(&body) } else { unshield(&body) })
+    }
+}
+
+pub fn shield(text: &str) -> String {
+    text.replace('"', QUOTE).replace('\\', BACKSLASH)
+}
+
+pub fn unshield(text: &str) -> String {
+    text.replace(QUOTE, "\"").replace(BACKSLASH, "\\")
+}
+
+fn shield_all(value: &mut Value) {
+    match value {
+        Value::String(text) => *text = shield(text),
+        Value::Array(values) => values.iter_mut().for_each(shield_all),
+        Value::Map(entries) => entries.values_mut().for_each(shield_all),
+        _ => {}
+    }
+}
+
+fn escape(body: &str) -> String {
+    let (mut json, mut in_string, mut escaped) = (String::new(), false, false);
+    for c in body.chars() {
+        match c {
+            ..' ' if in_string => json += &format!("\\u{:04x}", c as u32),
+            _ => json.push(c),
+        }
+        in_string ^= c == '"' && !escaped;
+        escaped = c == '\\' && !escaped;
+    }
+    json.replace(QUOTE, "\\\"").replace(BACKSLASH, "\\\\")
+}
+
+fn fields(Facts { event, text, report, labels }: &Facts, Machine { instance, more }: &Machine) -> serde_json::Value {
+    let kind = match report.kind {
+        Kind::Shutdown => "STATE_CHANGE",
+        Kind::Spot => "SPOT_ITN",
+        Kind::Lifecycle => "ASG_LIFECYCLE",
+        Kind::Maintenance => "SCHEDULED_EVENT",
+        Kind::Rebalance => "REBALANCE_RECOMMENDATION",
+        Kind::Manual => "MANUAL",
+    };
+    let of_cause = |date: fn(&NoticeReport) -> Option<Timestamp>| report.cause().and_then(date);
+    let start = of_cause(|cause| cause.not_before.or(cause.deadline).or(Some(cause.seen)));
+    let known = |fact: &Option<String>, label: &str| fact.as_ref().or(labels.get(label)).cloned().unwrap_or_default();
+    let zone = known(&instance.availability_zone, "topology.kubernetes.io/zone");
+    let id = &instance.instance_id;
+    let forced = report.pods.iter().filter(|pod| pod.forced.is_some());
+    let [life_cycle, local_hostname, public_hostname, public_ip] = more;
+    json!({
+        "EventID": report.id,
+        "Kind": kind,
+        "Monitor": format!("{kind}_MONITOR"),
+        "Description": report.cause().map_or("", |cause| &cause.detail),
+        "State": if report.kind == Kind::Maintenance { "active" } else { "" },
+        "StartTime": sprig::go_time(start),
+        "EndTime": sprig::go_time(of_cause(|cause| cause.not_after)),
+        "NodeName": report.node.as_deref().unwrap_or_default(),
+        "NodeLabels": labels,
+        "Pods": report.pods.iter().map(|pod| &pod.id.name).collect::<Vec<_>>(),
+        "InstanceID": id,
+        "InstanceType": known(&instance.instance_type, "node.kubernetes.io/instance-type"),
+        "InstanceLifeCycle": life_cycle,
+        "ProviderID": if id.is_empty() { String::new() } else { format!("aws:///{zone}/{id}") },
+        "AutoScalingGroupName": "",
+        "AccountId": known(&instance.account_id, ""),
+        "Region": known(&Some(instance.region.clone()).filter(|region| !region.is_empty()), "topology.kubernetes.io/region"),
+        "AvailabilityZone": zone,
+        "LocalHostname": local_hostname,
+        "LocalIP": known(&instance.private_ip, ""),
+        "PublicHostname": public_hostname,
+        "PublicIP": public_ip,
+        "IsManaged": true,
+        "InProgress": report.ended.is_none(),
+        "NodeProcessed": report.ended.is_some(),
+        "Event": event,
+        "Text": text,
+        "Outcome": words::name_of(report.outcome),
+        "ForcedPods": forced.map(|pod| pod.id.to_string()).collect::<Vec<_>>(),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use serde_json::Value;
+
+    use super::*;
+    use crate::testing::{sample, seeded};
+
+    fn render(template: &str, description: &str) -> Value {
+        let mut report: Report = serde_json::from_str(include_str!("example.json")).unwrap();
+        report.notices[0].detail = description.into();
+        let facts = Facts { event: "end", text: String::new(), report, labels: BTreeMap::new() };
+        Template::new(template.into(), true).unwrap().render(&facts, &Machine::default()).unwrap().parse().unwrap()
+    }
+
+    #[test]
+    fn a_template_written_for_nth_gives_what_it_gave_there() {
+        let body = render(&sample("nth/slack.tmpl"), " going \n");
+        let attachment = &body["attachments"][0];
+        assert_eq!((&body["username"], &body["text"]), (&json!("DEMO"), &json!("Spot Itn on n1")));
+        assert_eq!((&attachment["color"], &attachment["text"]), (&json!("danger"), &json!("going")));
+        assert_eq!(attachment["fields"][1]["value"], "no group");
+        assert_eq!(attachment["fields"][2], json!({"title": "2 pods", "value": "a, b"}));
+        assert_eq!(attachment["fields"][3]["value"], "5 Mar 10:02 UTC");
+    }
+
+    #[test]
+    fn times_print_as_in_go() {
+        let body = render(
+            r#"["{{ .StartTime }}", "{{ .EndTime }}", "{{ date "2006-01-02T15:04:05Z07:00" .StartTime }}"]"#,
+            "",
+        );
+        assert_eq!(
+            body,
+            json!(["2030-03-05 10:02:00 +0000 UTC", "0001-01-01 00:00:00 +0000 UTC", "2030-03-05T10:02:00Z"])
+        );
+    }
+
+    #[test]
+    fn a_bad_template_is_refused_with_its_cause() {
+        let endless = r#"{{ define "a" }}{{ template "a" }}{{ end }}{{ template "a" }}"#;
+        let nested = format!("{{{{ {}1{} }}}}", "(".repeat(20_000), ")".repeat(20_000));
+        for (text, cause) in [
+            ("{{ .Nod }}", "Nod"),
+            ("{{ .Kind | shout }}", "shout"),
+            ("{{ if .Kind }}", "EOF"),
+            ("{{ .Kind }}", "not JSON"),
+            (endless, "depth"),
+            (&nested, "nest"),
+        ] {
+            let refusal = Template::new(text.into(), true).unwrap_err();
+            assert!(refusal.contains(cause), "{text:.40} gave {refusal:.200}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn any_value_stays_text_whether_or_not_the_template_escapes_it(text in r#"["\\\n\x1b\x00a-c{},:é ]{0,16}"#) {
+            let template = "[\"{{ .Description }}\n\", {{ toJson .Description }}, {{ quote .Description }}, {{ printf \"\\\"%s\\\"\" .Description }}]";
+            prop_assert_eq!(render(template, &text), json!([format!("{text}\n"), text, text, text]));
+        }
+    }
+}

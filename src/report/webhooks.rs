@@ -1,0 +1,130 @@
+//! Posts to webhooks at the start and end of an incident.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::StatusCode;
+use prometheus_client::metrics::counter::Counter;
+use serde_json::json;
+use tokio::sync::OnceCell;
+
+use super::template::{Facts, Machine};
+use super::{Deliveries, Metrics, causes, log, words};
+use crate::aws::Imds;
+use crate::config::{Format, Occasion, Webhook};
+use crate::engine::{Report, secs};
+
+const TIMEOUT: Duration = secs(5);
+/// Before each attempt. The second still fits in the 2 s that a machine waits.
+const PAUSES: [Duration; 4] = [Duration::ZERO, Duration::from_millis(500), secs(2), secs(8)];
+
+pub struct Webhooks {
+    webhooks: Vec<Webhook>,
+    /// Set where the node is this machine.
+    imds: Option<Arc<Imds>>,
+    machine: OnceCell<Machine>,
+    errors: Counter,
+}
+
+impl Webhooks {
+    pub fn new(webhooks: &[Webhook], imds: Option<Arc<Imds>>, metrics: &Metrics) -> Arc<Webhooks> {
+        let imds = imds.filter(|_| webhooks.iter().any(|webhook| webhook.template.is_some()));
+        let it = Arc::new(Webhooks {
+            webhooks: webhooks.to_vec(),
+            imds,
+            machine: OnceCell::new(),
+            errors: metrics.errors("webhook"),
+        });
+        // Asked now, since IMDS may be slow or gone by the time that the machine is.
+        let early = it.clone();
+        tokio::spawn(async move { early.machine().await });
+        it
+    }
+
+    async fn machine(&self) -> Option<Machine> {
+        let imds = self.imds.as_ref()?;
+        let known = self.machine.get_or_try_init(|| Machine::of(imds));
+        tokio::time::timeout(Duration::from_millis(500), known).await.ok()?.ok().cloned()
+    }
+
+    pub fn started(self: &Arc<Self>, report: &Report, labels: BTreeMap<String, String>, deliveries: &Deliveries) {
+        let text = report.cause().map(words::notice).unwrap_or_default();
+        self.post(&[Occasion::Start], Facts { event: "start", text, report: report.clone(), labels }, deliveries);
+    }
+
+    pub fn ended(self: &Arc<Self>, report: &Report, labels: BTreeMap<String, String>, deliveries: &Deliveries) {
+        let occasions =
+            [Occasion::End, if report.forced_or_failed() { Occasion::ForcedOrFailed } else { Occasion::End }];
+        let facts = Facts { event: "end", text: words::summary(report), report: report.clone(), labels };
+        self.post(&occasions, facts, deliveries);
+    }
+
+    fn post(self: &Arc<Self>, occasions: &[Occasion], facts: Facts, deliveries: &Deliveries) {
+        let facts = Arc::new(facts);
+        for (index, webhook) in self.webhooks.iter().enumerate() {
+            if occasions.iter().any(|occasion| webhook.wants(*occasion)) {
+                let (webhooks, webhook, facts) = (self.clone(), webhook.clone(), facts.clone());
+                deliveries.start(async move {
+                    webhooks.deliver(&webhook, &facts).await.map_err(|why| {
+                        webhooks.errors.inc();
+                        format!("webhook[{index}] was not told of the incident's {}: {why}", facts.event)
+                    })
+                });
+            }
+        }
+    }
+
+    async fn body(&self, webhook: &Webhook, facts: &Facts) -> Result<String, String> {
+        Ok(match (&webhook.template, webhook.format()) {
+            (Some(template), _) => template.render(facts, &self.machine().await.unwrap_or_default())?,
+            (None, Format::Json) => {
+                json!({"event": facts.event, "text": facts.text, "incident": facts.report}).to_string()
+            }
+            (None, Format::Slack) => {
+                let text =
+                    log::printable(&format!("{}: {}", facts.report.node.as_deref().unwrap_or("drainlock"), facts.text));
+                // Slack reads these three as markup, such as <!channel>.
+                json!({"text": text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;")}).to_string()
+            }
+        })
+    }
+
+    async fn deliver(&self, webhook: &Webhook, facts: &Facts) -> Result<(), String> {
+        let (body, settings) = (self.body(webhook, facts).await?, webhook.clone());
+        // Both read files: the URL's, and the system's certificates.
+        let prepared =
+            tokio::task::spawn_blocking(move || Ok::<_, String>((client(&settings)?, settings.url()?))).await;
+        let (client, url) = prepared.map_err(|error| error.to_string())??;
+        let mut why = String::new();
+        for pause in PAUSES {
+            tokio::time::sleep(pause).await;
+            match client
+                .post(url.clone())
+                .headers(webhook.headers.clone())
+                .body(body.clone())
+                .send()
+                .await
+                .map(|it| it.status())
+            {
+                Ok(status) if status.is_success() => return Ok(()),
+                Ok(status) if status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS => {
+                    why = format!("it answered {status}")
+                }
+                Ok(status) => return Err(format!("it answered {status}")),
+                Err(error) => why = causes(&error.without_url()),
+            }
+        }
+        Err(why)
+    }
+}
+
+fn client(webhook: &Webhook) -> Result<reqwest::Client, String> {
+    let failed = |error: reqwest::Error| causes(&error.without_url());
+    // A redirect would carry the headers to a host that nobody chose.
+    let mut client = reqwest::Client::builder().timeout(TIMEOUT).redirect(reqwest::redirect::Policy::none());
+    if let Some(proxy) = webhook.proxy()? {
+        client = client.proxy(reqwest::Proxy::all(proxy).map_err(failed)?);
+    }
+    client.user_agent(concat!("drainlock/", env!("CARGO_PKG_VERSION"))).build().map_err(failed)
+}

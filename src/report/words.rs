@@ -1,0 +1,213 @@
+//! Puts records into words.
+
+use std::time::Duration;
+
+use super::Subject;
+use super::log::{Line, Priority};
+use crate::engine::{Mode, NoticeReport, Outcome, PodId, PodState, Record, Refusal, Report, Response};
+
+// The entries of systemd/drainlock.catalog. Programs match on these, so they never change.
+pub const STARTED: &str = "cf9f0b51069343b4b55f81975b33a62c";
+const NOTICED: &str = "1527c7824341412dbfdd0bb32c1615fc";
+const WAITING: &str = "00d1685296d74e9eb0e7a401230963d5";
+const EVICTED: &str = "ed5c09d6907842fea13b901b2c16b4f2";
+const BLOCKED: &str = "4e65dfc736dc4c6493b8db9db6f63dda";
+const FORCED: &str = "5db24e3855e74f0194ff9d53fa35fc42";
+const NOT_DRAINED: &str = "4d765c5284bb479fbb47c79cc6f8cc13";
+const ENDED: &str = "e8599890cd114032b3cddc0674381f26";
+const RESTORED: &str = "e1643f7294ea4d04bbed2bc71bcb2697";
+
+/// As `1m55s`, or `0.4s` where tenths matter.
+pub fn span(span: Duration) -> String {
+    let seconds = (span + Duration::from_millis(500)).as_secs();
+    match (seconds / 3600, seconds / 60 % 60, seconds % 60) {
+        (0, 0, ..10) if span.subsec_millis() > 0 => format!("{:.1}s", span.as_secs_f64()),
+        (0, 0, seconds) => format!("{seconds}s"),
+        (0, minutes, 0) => format!("{minutes}m"),
+        (0, minutes, seconds) => format!("{minutes}m{seconds}s"),
+        (hours, 0, _) => format!("{hours}h"),
+        (hours, minutes, _) => format!("{hours}h{minutes}m"),
+    }
+}
+
+pub fn between(from: jiff::Timestamp, to: jiff::Timestamp) -> Duration {
+    to.duration_since(from).try_into().unwrap_or_default()
+}
+
+pub fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+/// The first few, so that a line stays a line.
+pub fn some_of(names: impl IntoIterator<Item = impl ToString>) -> String {
+    let names: Vec<String> = names.into_iter().map(|name| name.to_string()).collect();
+    match names.split_at_checked(5) {
+        Some((first, rest @ [_, ..])) => format!("{} and {} more", first.join(", "), rest.len()),
+        _ => names.join(", "),
+    }
+}
+
+/// The name that a value has in JSON.
+pub fn name_of(value: impl serde::Serialize) -> String {
+    serde_json::to_value(value).ok().and_then(|name| name.as_str().map(str::to_owned)).unwrap_or_default()
+}
+
+pub fn notice(notice: &NoticeReport) -> String {
+    let action = match notice.action {
+        Response::Drain => "drain",
+        Response::Cordon => "cordon only",
+        Response::Notify | Response::Ignore => "notify only",
+    };
+    let time = match (notice.deadline, notice.not_before) {
+        (Some(deadline), _) => format!(", {} left", span(between(notice.seen, deadline))),
+        (None, Some(start)) => format!(", not before {:.0}", start + Duration::from_millis(500)),
+        (None, None) => String::new(),
+    };
+    format!("{}: {action}{time}", notice.detail)
+}
+
+pub fn summary(report: &Report) -> String {
+    let took = span(between(report.started, report.ended.unwrap_or(report.started)));
+    let mut pods = format!("{} evicted, {} forced", count(report.evicted(), "pod"), report.forced());
+    for (state, words) in [(PodState::Overrun, "still stopping"), (PodState::Left, "never told to stop")] {
+        let left: Vec<&PodId> = report.pods.iter().filter(|pod| pod.state == state).map(|pod| &pod.id).collect();
+        if !left.is_empty() {
+            pods += &format!(", {} {words} ({})", left.len(), some_of(left));
+        }
+    }
+    let how = match report.outcome {
+        Some(Outcome::Drained) => format!("drained in {took}: {pods}"),
+        Some(Outcome::Incomplete) => format!("not fully drained after {took}: {pods}"),
+        Some(Outcome::NoNode) => "nothing to drain, as there is no kubeconfig or no Node".into(),
+        Some(Outcome::Unreachable) => {
+            format!("given up after {took}, as the API server could not be worked with: {pods}")
+        }
+        Some(Outcome::Observed) if report.evicted() + report.forced() > 0 => format!("stopped by observe mode: {pods}"),
+        Some(Outcome::Observed) => {
+            format!("observed only: {} would have been drained", count(report.pods.len(), "pod"))
+        }
+        Some(Outcome::Cordoned) => "cordoned only".into(),
+        Some(Outcome::Notified) => "notified only".into(),
+        Some(Outcome::Withdrawn) => format!("withdrawn after {took}: {pods}"),
+        Some(Outcome::Interrupted) => format!("the machine went down during the drain: {pods}"),
+        None => format!("in progress: {pods}"),
+    };
+    format!("{} incident {} ended, {how}", report.kind.name(), report.id)
+}
+
+fn grace(given: Duration, asked: Duration) -> String {
+    match given < asked {
+        true => format!("with {} of the {} that it asks for", span(given), span(asked)),
+        false => format!("with {} to stop", span(given)),
+    }
+}
+
+pub fn text(record: &Record) -> String {
+    let or_nothing =
+        |time: &Option<Duration>, words: &str| time.map_or(String::new(), |time| words.replace('_', &span(time)));
+    match record {
+        Record::Noticed { notice: noticed, .. } => notice(noticed),
+        Record::Withdrawn(kind) => format!("the {} notice no longer stands", kind.name()),
+        Record::ModeApplies { mode, set_by } => format!("mode {} applies, set by {set_by}", mode.name()),
+        Record::Cordoned { by_us: true } => "node cordoned".into(),
+        Record::Cordoned { by_us: false } => "node was cordoned already, and will stay so".into(),
+        Record::Waiting { holders, ahead } if holders.is_empty() => {
+            format!("waiting for a fleet slot, {ahead} ahead in line")
+        }
+        Record::Waiting { holders, ahead } => {
+            format!("waiting for a fleet slot held by {}, {ahead} ahead in line", some_of(holders))
+        }
+        Record::OutOfPatience => "going ahead without a fleet slot, since the drain needs the time that is left".into(),
+        Record::Yielded => "no progress for 5m, so the fleet slot goes to the next node; the drain goes on".into(),
+        Record::Draining { pods, staying, left } => {
+            format!("draining {}, leaving {staying}{}", count(*pods, "pod"), or_nothing(left, "; _ left"))
+        }
+        Record::WouldEvict(pod) => format!("would evict {pod}"),
+        Record::LeftAlone { pod, at_most } => {
+            format!("{pod} is left to finish by itself{}", or_nothing(at_most, ", for _ at most"))
+        }
+        Record::Evicted { pod, grace: given, asked } => format!("evicted {pod}, {}", grace(*given, *asked)),
+        Record::Refused { pod, by, forced_in, .. } => {
+            format!("{pod} is blocked by {by}{}", or_nothing(forced_in, "; it is deleted in _"))
+        }
+        Record::Forced { pod, grace: given, asked, over: Some(over), .. } => {
+            format!("deleted {pod} at its last safe moment, overriding {over}, {}", grace(*given, *asked))
+        }
+        Record::Forced { pod, grace: given, asked, over: None, .. } => {
+            format!("deleted {pod} without eviction, {}", grace(*given, *asked))
+        }
+        Record::Gone { pod, after } => format!("{pod} is gone{}", or_nothing(after, " after _")),
+        Record::Left(pod) => format!("{pod} is left running"),
+        Record::Overrun(pod) => format!("{pod} is still stopping, and the time is up"),
+        Record::Excluded => "node taken out of its load balancers".into(),
+        Record::VolumesDetached(number) => format!("{} detached", count(*number, "volume")),
+        Record::HooksFound { ours, others } if ours.is_empty() && others.is_empty() => {
+            "no lifecycle hook holds the instance".into()
+        }
+        Record::HooksFound { ours, others } if ours.is_empty() => {
+            format!("no lifecycle hook is ours by lifecycle.hooks; leaving {} alone", some_of(others))
+        }
+        Record::HooksFound { ours, .. } => format!("holding lifecycle hook {}", some_of(ours)),
+        Record::HookCompleted(name) => format!("completed lifecycle hook {name}"),
+        Record::Ended(report) => summary(report),
+        Record::LetGo => "letting the shutdown go on".into(),
+        Record::Restored { schedulable: true, .. } => "node restored: it is schedulable again".into(),
+        Record::Restored { claimed: true, .. } => "claim removed; the node stays cordoned under another claim".into(),
+        Record::Restored { .. } => "node restored; it stays cordoned, as someone else cordoned it".into(),
+        Record::Trouble(text) => text.clone(),
+    }
+}
+
+pub fn line(record: &Record, subject: &Subject) -> Line {
+    use Priority::{Error, Info, Notice, Warning};
+    let (priority, id, pod, refusal) = match record {
+        Record::Noticed { .. } => (Notice, Some(NOTICED), None, None),
+        Record::Waiting { .. } => (Notice, Some(WAITING), None, None),
+        Record::Evicted { pod, .. } => (Info, Some(EVICTED), Some(pod), None),
+        Record::Refused { pod, by, .. } => (Notice, Some(BLOCKED), Some(pod), Some(by)),
+        Record::Forced { pod, over, .. } => (Warning, Some(FORCED), Some(pod), over.as_ref()),
+        Record::Left(pod) | Record::Overrun(pod) => (Warning, Some(NOT_DRAINED), Some(pod), None),
+        Record::WouldEvict(pod) | Record::LeftAlone { pod, .. } | Record::Gone { pod, .. } => {
+            (Info, None, Some(pod), None)
+        }
+        Record::Ended(report) if report.outcome.is_some_and(Outcome::is_failure) => (Error, Some(ENDED), None, None),
+        Record::Ended(report) => (if report.forced() > 0 { Warning } else { Notice }, Some(ENDED), None, None),
+        Record::Restored { .. } => (Notice, Some(RESTORED), None, None),
+        Record::ModeApplies { mode: Mode::Enforce, .. } => (Info, None, None, None),
+        Record::Withdrawn(_) | Record::ModeApplies { .. } | Record::LetGo => (Notice, None, None, None),
+        Record::OutOfPatience | Record::Yielded | Record::Trouble(_) => (Warning, None, None, None),
+        Record::Cordoned { .. }
+        | Record::Draining { .. }
+        | Record::Excluded
+        | Record::VolumesDetached(_)
+        | Record::HooksFound { .. }
+        | Record::HookCompleted(_) => (Info, None, None, None),
+    };
+    Line {
+        priority,
+        text: text(record),
+        id,
+        subject: subject.clone(),
+        pod: pod.map(PodId::to_string),
+        budget: refusal.and_then(Refusal::budget).map(str::to_owned),
+        outcome: if let Record::Ended(report) = record { report.outcome.map(Outcome::name) } else { None },
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_catalog_explains_exactly_the_messages_that_have_an_id() {
+        let catalog = include_str!("../../systemd/drainlock.catalog");
+        let explained: Vec<&str> = catalog.lines().filter_map(|line| line.strip_prefix("-- ")).collect();
+        assert_eq!(explained, [STARTED, NOTICED, WAITING, EVICTED, BLOCKED, FORCED, NOT_DRAINED, ENDED, RESTORED]);
+    }
+
+    #[test]
+    fn spans_are_rounded_to_what_a_reader_needs() {
+        let spans = [0, 420, 9_000, 59_600, 115_000, 3_600_000, 5_430_000].map(Duration::from_millis).map(span);
+        assert_eq!(spans, ["0s", "0.4s", "9s", "1m", "1m55s", "1h", "1h30m"]);
+    }
+}
