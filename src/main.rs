@@ -1,2 +1,42 @@
+//! Drains a Kubernetes node on EC2 before the machine goes away. docs/architecture.md is the map.
+
+mod aws;
+mod cli;
+mod cluster;
+mod config;
+mod context;
 mod engine;
-fn main() {}
+mod host;
+mod report;
+mod runner;
+mod sources;
+#[cfg(test)]
+mod testing;
+
+use std::process::ExitCode;
+
+fn main() -> anyhow::Result<ExitCode> {
+    #[cfg(all(target_env = "gnu", target_feature = "crt-static"))]
+    use_built_in_resolvers();
+    #[allow(deprecated, reason = "ring has no post-quantum key exchange, but it is small and kube uses it already")]
+    let _ = rustls::crypto::ring::default_provider().install_default();
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let status = runtime.block_on(cli::run());
+    report::log::flush();
+    // A write to a disk that hangs must not keep the process, and with it a shutdown.
+    runtime.shutdown_background();
+    Ok(status)
+}
+
+/// A static glibc would load the host's NSS modules, and with them a second, different libc.
+#[cfg(all(target_env = "gnu", target_feature = "crt-static"))]
+fn use_built_in_resolvers() {
+    use std::ffi::{c_char, c_int};
+    unsafe extern "C" {
+        fn __nss_configure_lookup(database: *const c_char, services: *const c_char) -> c_int;
+    }
+    for (database, services) in [(c"hosts", c"files dns"), (c"passwd", c"files")] {
+        // SAFETY: both strings end in NUL, and no other thread exists yet.
+        unsafe { __nss_configure_lookup(database.as_ptr(), services.as_ptr()) };
+    }
+}

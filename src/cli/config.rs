@@ -1,0 +1,42 @@
+//! `drainlock config`.
+
+use clap::Subcommand;
+use serde_json::json;
+
+use super::{Verdict, output};
+use crate::config::{Fault, Settings};
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Validate the settings, and exit 2 if they are wrong
+    Check {
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Print the effective settings, without secrets
+    Show {
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+}
+
+pub fn run(command: Command, load: impl Fn() -> Result<(Settings, Vec<String>), Fault>) -> Verdict {
+    match command {
+        Command::Check { json: true } => {
+            let loaded = load();
+            let (sources, error) =
+                (loaded.as_ref().ok().map(|(_, sources)| sources), loaded.as_ref().err().map(Fault::to_string));
+            output::json(&json!({"valid": error.is_none(), "sources": sources, "error": error}))?;
+            loaded?;
+        }
+        Command::Check { json: false } => match load()?.1.as_slice() {
+            [] => output::line("ok: no settings found, so the defaults apply"),
+            sources => output::line(format!("ok: {}", sources.join(", "))),
+        },
+        Command::Show { json: true } => output::json(&load()?.0)?,
+        Command::Show { json: false } => output::document(&toml::to_string(&load()?.0)?),
+    }
+    Ok(true)
+}

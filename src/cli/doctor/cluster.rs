@@ -1,0 +1,124 @@
+//! Credentials, rights, the mode and the fleet's limits.
+
+use jiff::{SignedDuration, Timestamp};
+use serde_json::json;
+
+use super::{Check, Finding};
+use crate::cluster::{Cluster, FLEET, Identity, NodeApi, SLOTS};
+use crate::context::Context;
+use crate::engine::{Failure, Fleet, Mode, Node};
+use crate::host::KUBECONFIGS;
+
+const CREDENTIALS: Check = Check("credentials");
+const RIGHTS: Check = Check("rights");
+const MODE: Check = Check("mode");
+const LIMITS: Check = Check("fleet");
+
+/// Verb, resource and subresource. A drain cannot do without the first three.
+const NEEDED: [(&str, &str, &str); 6] = [
+    ("patch", "nodes", ""),
+    ("create", "pods", "eviction"),
+    ("delete", "pods", ""),
+    ("patch", "pods", "status"),
+    ("patch", "nodes", "status"),
+    ("create", "events", ""),
+];
+
+/// Also returns how far this machine's clock is ahead of the API server's.
+pub async fn check(context: &Context) -> (Vec<Finding>, Option<SignedDuration>) {
+    let cluster = context.cluster(Identity::Node);
+    let api = NodeApi::own(&cluster);
+    let file = cluster.credentials.kubeconfigs().first().map(|file| file.display().to_string()).unwrap_or_default();
+    let node = match async { cluster.credentials.prepare().await.and(api.read().await) }.await {
+        Ok(node) => node,
+        Err(failure) => return (vec![no_node(&failure, &file, api.known_name())], None),
+    };
+    let (rights, fleet, date) = tokio::join!(rights(&api, &node), fleet(&cluster, &node), async {
+        Some(Timestamp::now().duration_since(cluster.date().await.ok()??))
+    });
+    ([CREDENTIALS.ok(format!("node {}, by {file}", node.name)), rights].into_iter().chain(fleet).collect(), date)
+}
+
+fn no_node(failure: &Failure, file: &str, name: Option<&str>) -> Finding {
+    match failure {
+        Failure::NoKubeconfig => {
+            let fix = format!(
+                "run as root once kubelet has joined; if its kubeconfig is not at a usual place, such as {}, set KUBECONFIG",
+                KUBECONFIGS[0]
+            );
+            CREDENTIALS.fail(failure, fix)
+        }
+        Failure::NotFound => CREDENTIALS.fail(
+            format!("there is no Node {}", name.unwrap_or_default()),
+            "let kubelet register it; if NODE_NAME is set, check it",
+        ),
+        Failure::Unavailable(_) => CREDENTIALS.fail(
+            format!("the API server cannot be worked with: {failure}"),
+            format!("check the network, the proxy, and the server and user in {file}"),
+        ),
+        _ => CREDENTIALS.fail(failure, format!("check {file}, which must be kubelet's own")),
+    }
+}
+
+async fn rights(api: &NodeApi, node: &Node) -> Finding {
+    let fix = "use kubelet's own kubeconfig, and have the API server's Node authorizer on";
+    if let Err(failure) = api.pods().await {
+        return RIGHTS.fail(format!("cannot list this node's pods: {failure}"), fix);
+    }
+    for (position, (verb, resource, subresource)) in NEEDED.into_iter().enumerate() {
+        let name = if resource == "nodes" { &node.name } else { "" };
+        let asked = api
+            .cluster
+            .is_allowed(json!({"verb": verb, "resource": resource, "subresource": subresource, "name": name}));
+        match asked.await {
+            Ok(true) => {}
+            Ok(false) => {
+                return RIGHTS
+                    .fail(format!("may not {verb} {resource}/{subresource}").trim_end_matches('/'), fix)
+                    .softened(position >= 3);
+            }
+            Err(failure) => {
+                return RIGHTS.warn(format!("cannot be reviewed: {failure}"), "try `drainlock plan`, which uses them");
+            }
+        }
+    }
+    RIGHTS.ok("may cordon, evict and report")
+}
+
+async fn fleet(cluster: &Cluster, node: &Node) -> [Finding; 2] {
+    let read = cluster.config_map(FLEET).await;
+    let fleet = read.as_ref().map(|map| Fleet::read(&map.data)).unwrap_or_default();
+    let edit = format!("run `kubectl -n kube-system edit configmap {FLEET}`");
+    let unlabel = format!("run `kubectl label node {} {}-`", node.name, Mode::LABEL);
+    let mode = match (node.mode(), fleet.mode) {
+        (Some(Mode::Observe), _) => MODE.fail("the Node's label sets observe, so nothing is drained", unlabel),
+        (_, Some(Mode::Observe)) => MODE.fail(format!("ConfigMap {FLEET} sets observe, so nothing is drained"), &edit),
+        (Some(Mode::Teardown), _) => MODE.warn("the Node's label sets teardown, so budgets are ignored", unlabel),
+        (_, Some(Mode::Teardown)) => {
+            MODE.warn(format!("ConfigMap {FLEET} sets teardown, so budgets are ignored"), &edit)
+        }
+        (None, _) if node.labels.contains_key(Mode::LABEL) => {
+            MODE.warn("the Node's label is not enforce, observe or teardown", unlabel)
+        }
+        _ => MODE.ok("not overridden by the Node's label or the fleet"),
+    };
+    let slots = json!({"verb": "patch", "resource": "configmaps", "namespace": "kube-system", "name": SLOTS});
+    let limits = match (read, fleet.faults.first()) {
+        (Err(Failure::Unavailable(why)), _) => {
+            LIMITS.warn(format!("ConfigMap {FLEET} cannot be read: {why}"), "try again")
+        }
+        (Err(_), _) => LIMITS.ok("no limits, as packaging/kubernetes/fleet.yaml is not applied"),
+        (_, Some(fault)) => LIMITS.warn(fault, edit),
+        _ if !fleet.has_limits() => LIMITS.ok("no limits are set"),
+        _ if cluster.config_map(SLOTS).await.is_err() || cluster.is_allowed(slots).await != Ok(true) => LIMITS.warn(
+            format!("the limits do not apply, as ConfigMap {SLOTS} cannot be used"),
+            "apply packaging/kubernetes/fleet.yaml again",
+        ),
+        _ if !fleet.group_by.is_empty() && !node.labels.contains_key(&fleet.group_by) => LIMITS.warn(
+            format!("the Node has no label {}, so it queues with all that lack it", fleet.group_by),
+            "label the node, or change group-by",
+        ),
+        _ => LIMITS.ok(format!("max-concurrent {}, max-zones {}", fleet.max_concurrent, fleet.max_zones)),
+    };
+    [mode, limits]
+}

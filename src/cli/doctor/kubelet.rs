@@ -1,0 +1,89 @@
+//! Kubelet's cgroup driver, on which the stop order rests, and its own graceful shutdown.
+
+use std::path::{Path, PathBuf};
+
+use serde::Deserialize;
+
+use super::holding::is_installed;
+use super::{Check, Finding, process};
+use crate::host::{Host, files_in, read_text};
+
+const STOP_ORDER: Check = Check("stop-order");
+const GRACEFUL: Check = Check("kubelet-shutdown");
+
+const SCOPE_DROP_IN: &str = "system/cri-containerd-.scope.d/drainlock.conf";
+const USUAL_FILES: [&str; 5] = [
+    "/etc/kubernetes/kubelet/config.json",
+    "/etc/kubernetes/kubelet/kubelet-config.json",
+    "/etc/kubernetes/kubelet/config",
+    "/var/lib/kubelet/config.yaml",
+    "/var/lib/kubelet/kubelet.conf",
+];
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Config {
+    cgroup_driver: Option<String>,
+    shutdown_grace_period: Option<String>,
+}
+
+/// What kubelet's files say, and the name of the main one.
+fn config(host: &Host, running: bool) -> (Config, String) {
+    let arguments = process("kubelet").filter(|_| running).unwrap_or_default();
+    let words: Vec<&str> = arguments.iter().flat_map(|argument| argument.splitn(2, '=')).collect();
+    let flag = |name| words.windows(2).find(|pair| pair[0] == name).map(|pair| PathBuf::from(pair[1]));
+    let main =
+        flag("--config").or_else(|| USUAL_FILES.iter().map(PathBuf::from).find(|file| host.path(file).is_file()));
+    let drop_ins =
+        flag("--config-dir").and_then(|folder| files_in(&host.path(folder), "conf").ok()).unwrap_or_default();
+    let read = |file: PathBuf| serde_saphyr::from_str::<Config>(&read_text(&file, 1 << 20).ok()?).ok();
+    let merged =
+        main.iter().map(|file| host.path(file)).chain(drop_ins).filter_map(read).reduce(|below, above| Config {
+            cgroup_driver: above.cgroup_driver.or(below.cgroup_driver),
+            shutdown_grace_period: above.shutdown_grace_period.or(below.shutdown_grace_period),
+        });
+    (merged.unwrap_or_default(), main.map_or("kubelet's configuration".into(), |file| file.display().to_string()))
+}
+
+/// `has_lock` is whether kubelet holds a delay lock; `None` where only files can be read.
+pub fn check(host: &Host, has_lock: Option<bool>, has_key: bool) -> [Finding; 2] {
+    let (config, file) = config(host, has_lock.is_some());
+    // The runtime can overrule kubelet's file, so the cgroups that exist count for more.
+    let exists = |name: &str| {
+        has_lock.is_some()
+            && ["/sys/fs/cgroup", "/sys/fs/cgroup/memory"]
+                .iter()
+                .any(|root| host.path(Path::new(root).join(name)).is_dir())
+    };
+    let cgroupfs =
+        exists("kubepods") || (!exists("kubepods.slice") && config.cgroup_driver.as_deref() == Some("cgroupfs"));
+    let bypass = "so a shutdown that bypasses logind may stop containers before the drain";
+    let stop_order = if host.is_bottlerocket() {
+        STOP_ORDER.ok("does not apply to a host container")
+    } else if cgroupfs {
+        let fix = format!("set cgroupDriver: systemd in {file}, and SystemdCgroup = true for containerd");
+        STOP_ORDER.warn(format!("the cgroup driver is cgroupfs, {bypass}"), fix)
+    } else if !is_installed(host, SCOPE_DROP_IN) {
+        STOP_ORDER
+            .warn(format!("{SCOPE_DROP_IN} is missing, {bypass}"), "install the package again, or run `make install`")
+    } else {
+        STOP_ORDER.ok("containers stop after drainlock")
+    };
+
+    let period = config.shutdown_grace_period.and_then(|period| humantime::parse_duration(&period).ok());
+    let fix = match host.is_bottlerocket() {
+        true => {
+            r#"set shutdown-grace-period and shutdown-grace-period-for-critical-pods to "0s" in settings.kubernetes"#
+                .into()
+        }
+        false => {
+            format!("set shutdownGracePeriod and shutdownGracePeriodCriticalPods to 0s in {file}, and restart kubelet")
+        }
+    };
+    let graceful = match (has_lock.unwrap_or(period.is_some_and(|period| !period.is_zero())), has_key) {
+        (false, _) => GRACEFUL.ok("off"),
+        (true, true) => GRACEFUL.warn("on: after `reboot` or `poweroff`, though not a stop from EC2, it kills pods at once, whatever their budgets", fix),
+        (true, false) => GRACEFUL.fail("on, and the power key is not held: it kills pods at once, whatever their budgets", fix),
+    };
+    [stop_order, graceful]
+}

@@ -1,0 +1,151 @@
+//! `drainlock drain`: a rollout over the nodes' own engines.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use anyhow::Context as _;
+use clap::Args;
+use futures::{StreamExt, TryStreamExt, stream};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::mpsc;
+
+use super::progress::Display;
+use super::targets::Targets;
+use super::{Verdict, duration};
+use crate::cluster::{Cluster, NodeApi};
+use crate::context::Context;
+use crate::engine::rollout::{Input, Order, Plan, Rollout};
+use crate::engine::{Engine, Event, Sign, secs};
+use crate::host::{self, clock};
+use crate::report::Reporter;
+use crate::runner::{self, Ports, Runner};
+
+const LISTS_AT_ONCE: usize = 8;
+const LAST_REPORTS: Duration = secs(2);
+
+#[derive(Args)]
+pub struct Arguments {
+    #[command(flatten)]
+    targets: Targets,
+    /// How many nodes of one zone drain at a time
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..))]
+    parallel: u16,
+    /// Fail if the whole run takes longer
+    #[arg(long, value_name = "DURATION", default_value = "1h", value_parser = duration)]
+    timeout: Duration,
+    /// Fail if a replacement pod finds no node for this long
+    #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = duration)]
+    schedule_timeout: Duration,
+    /// Give each node this long, overriding budgets at each pod's last safe moment
+    #[arg(long, value_name = "DURATION", value_parser = duration)]
+    deadline: Option<Duration>,
+    /// Evict pods that no controller would replace
+    #[arg(long)]
+    force: bool,
+    /// Leave the nodes cordoned after a failure
+    #[arg(long)]
+    keep_cordoned: bool,
+    /// Succeed if the selector matches no node
+    #[arg(long)]
+    allow_empty: bool,
+    /// Print the result as JSON, and the progress on standard error
+    #[arg(long)]
+    json: bool,
+}
+
+pub async fn run(context: Context, arguments: Arguments) -> Verdict {
+    arguments.targets.refuse_blank_selector()?;
+    let mut display = Display::new(arguments.json);
+    let (cluster, mut runner, mut rollout) =
+        prepare(context, &arguments).await.inspect_err(|error| display.fail_early(error))?;
+    let (sender, mut receiver) = mpsc::unbounded_channel();
+    for kind in [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup()] {
+        let (mut signals, sender) = (signal(kind)?, sender.clone());
+        tokio::spawn(async move { while signals.recv().await.is_some() && sender.send(Input::Interrupted).is_ok() {} });
+    }
+
+    let mut inputs = Vec::new();
+    loop {
+        let step = rollout.step(clock::now(), inputs.drain(..));
+        step.records.iter().for_each(|progress| display.progress(progress, &runner));
+        step.actions.into_iter().for_each(|order| obey(order, &mut runner, &cluster, sender.clone()));
+        if rollout.result().is_some() {
+            break;
+        }
+        display.refresh(&rollout, &runner);
+        tokio::select! {
+            () = runner.ready() => {}
+            () = clock::sleep_until(step.wake) => {}
+            () = tokio::time::sleep(secs(1)) => {}
+            _ = receiver.recv_many(&mut inputs, usize::MAX) => {}
+        }
+        for (node, records) in runner.step().await {
+            records.iter().for_each(|record| display.record(&node, record));
+            inputs.extend(records.into_iter().map(|record| Input::Node(node.to_string(), record)));
+            let engine = &runner.nodes[&node].engine;
+            inputs.extend(
+                engine.is_at_rest().then(|| Input::AtRest { node: node.to_string(), claimed: engine.may_have_claim() }),
+            );
+        }
+    }
+    let deliveries = runner.nodes.values().map(|driven| driven.reporter.deliveries.clone().done());
+    let _ = tokio::time::timeout(LAST_REPORTS, futures::future::join_all(deliveries)).await;
+    display.finish(&rollout)
+}
+
+async fn prepare(mut context: Context, arguments: &Arguments) -> anyhow::Result<(Cluster, Runner, Rollout)> {
+    let Arguments { targets, timeout, schedule_timeout, deadline, force, keep_cordoned, .. } = arguments;
+    runner::allow_many_connections();
+    let (cluster, nodes) = targets.find(&context).await?;
+    targets.require_some(&nodes, arguments.allow_empty)?;
+    if !targets.is_this_node() {
+        // They are written for the machine that is drained.
+        context.settings.command.clear();
+    }
+    let (rules, outlets) = (context.settings.rules(), context.outlets(false, targets.is_this_node()));
+    let boot_id = host::boot_id().ok().filter(|_| targets.is_this_node()).unwrap_or_default();
+    let (mut runner, mut apis) = (Runner::new(), BTreeMap::new());
+    for node in &nodes {
+        let api = NodeApi::named(&cluster, &node.name);
+        let mut reporter = Reporter::new(outlets.clone(), api.clone());
+        reporter.see(node);
+        let ports = Ports::new(runner.inbox(&node.name), api.clone(), None, &context.settings.command);
+        runner.add(
+            Engine::manual(rules.clone(), &boot_id, clock::now().moment, fastrand::u64(..)),
+            ports,
+            reporter,
+            None,
+        );
+        apis.insert(node.name.clone(), api);
+    }
+    let listing = stream::iter(nodes).map(async |node| {
+        let pods = apis[&node.name].pods().await.with_context(|| format!("cannot list the pods of {}", node.name))?;
+        anyhow::Ok((node, pods))
+    });
+    let nodes = listing.buffered(LISTS_AT_ONCE).try_collect().await?;
+    let plan = Plan {
+        parallel: arguments.parallel.into(),
+        timeout: *timeout,
+        schedule_timeout: *schedule_timeout,
+        deadline: *deadline,
+        force: *force,
+        keep_cordoned: *keep_cordoned,
+    };
+    Ok((cluster, runner, Rollout::new(plan, &rules, nodes, clock::now().moment)))
+}
+
+fn obey(order: Order, runner: &mut Runner, cluster: &Cluster, inputs: mpsc::UnboundedSender<Input>) {
+    let cluster = cluster.clone();
+    match order {
+        Order::Tell(node, manual) => runner.tell(&node, Event::Sign(Sign::Manual(manual))),
+        Order::FollowNamespace(namespace) => drop(tokio::spawn(async move {
+            cluster
+                .follow_namespace(&namespace, |change| drop(inputs.send(Input::Pods(namespace.clone(), change))))
+                .await;
+        })),
+        Order::AskReplicas(owner) => drop(tokio::spawn(async move {
+            let replicas = cluster.replicas(&owner).await.ok();
+            inputs.send(Input::Replicas(owner, replicas))
+        })),
+    }
+}

@@ -1,0 +1,20 @@
+//! `drainlock generate`: man pages and completions, from the definition of the command line.
+
+use std::fs::create_dir_all;
+use std::path::Path;
+
+use clap::CommandFactory;
+use clap_complete::Shell;
+
+use super::{Cli, Verdict};
+
+pub fn run(directory: &Path) -> Verdict {
+    let (man, completions) = (directory.join("man"), directory.join("completions"));
+    create_dir_all(&man)?;
+    create_dir_all(&completions)?;
+    clap_mangen::generate_to(Cli::command(), man)?;
+    for shell in [Shell::Bash, Shell::Zsh, Shell::Fish] {
+        clap_complete::generate_to(shell, &mut Cli::command(), "drainlock", &completions)?;
+    }
+    Ok(true)
+}

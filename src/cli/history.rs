@@ -1,0 +1,69 @@
+//! `drainlock history`.
+
+use anyhow::Context as _;
+use clap::Args;
+use jiff::Timestamp;
+use serde_json::json;
+
+use super::{Verdict, output};
+use crate::engine::{PodReport, Report};
+use crate::host::Host;
+use crate::report::{history, words};
+
+#[derive(Args)]
+pub struct Arguments {
+    /// Show only so many of the latest
+    #[arg(short = 'n', long, value_name = "N")]
+    last: Option<usize>,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn run(host: &Host, arguments: &Arguments) -> Verdict {
+    let unreadable = || format!("cannot read the history in {}; it takes root", host.state_directory.display());
+    let entries = history::read(&host.state_directory).with_context(unreadable)?;
+    let readable =
+        |entry: Result<Report, String>| entry.inspect_err(|why| output::aside(&format!("warning: {why}"))).ok();
+    let reports: Vec<Report> = entries.into_iter().filter_map(readable).collect();
+    let reports = &reports[arguments.last.map_or(0, |last| reports.len().saturating_sub(last))..];
+    if arguments.json {
+        output::json(&json!({"incidents": reports}))?;
+    } else if reports.is_empty() {
+        output::line("no incidents");
+    } else {
+        for (number, report) in reports.iter().enumerate() {
+            if number > 0 {
+                output::line("");
+            }
+            print(report, &words::summary(report));
+        }
+    }
+    Ok(true)
+}
+
+/// One incident, with times counted from its start.
+pub fn print(report: &Report, headline: &str) {
+    let after = |time: Option<Timestamp>| {
+        time.map_or(String::new(), |time| format!("+{}", words::span(words::between(report.started, time))))
+    };
+    output::line(format!("{:.0} {headline}", report.started));
+    for notice in &report.notices {
+        output::line(format!("{} {}", after(Some(notice.seen)), words::notice(notice)));
+    }
+    let row = |pod: &PodReport| {
+        let asked = pod.grace_asked_seconds;
+        let grace = pod.grace_given_seconds.map_or(format!("asks {asked}s"), |given| format!("{given}s of {asked}s"));
+        let refused = pod.refused_by.as_ref().map_or(String::new(), |by| format!("{} by {by}", after(pod.refused)));
+        [
+            pod.id.to_string(),
+            words::name_of(pod.state),
+            refused,
+            after(pod.evicted),
+            after(pod.forced),
+            grace,
+            after(pod.gone),
+        ]
+    };
+    output::table(["POD", "STATE", "REFUSED", "EVICTED", "FORCED", "GRACE", "GONE"], report.pods.iter().map(row));
+}

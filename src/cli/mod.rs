@@ -1,0 +1,116 @@
+//! The command line: one file per command.
+
+mod config;
+mod doctor;
+mod drain;
+mod generate;
+mod history;
+mod output;
+mod plan;
+mod progress;
+mod restore;
+mod run;
+mod status;
+mod targets;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use clap::{Parser, Subcommand};
+
+use crate::aws::Aws;
+use crate::config::Fault;
+use crate::context::Context;
+use crate::host::Host;
+
+const FAILED: u8 = 1;
+const WRONG_USE: u8 = 2;
+
+const MANUAL: &str = "\
+Settings come from /etc/drainlock/config.toml and /etc/drainlock/conf.d/*.toml, then from variables \
+named DRAINLOCK_SECTION__KEY. `drainlock config show` prints them all.
+
+The exit status is 0 if done or healthy, 1 if failed, and 2 for wrong usage or settings.";
+
+/// Drains a Kubernetes node on EC2 before the machine goes away
+#[derive(Parser)]
+#[command(name = "drainlock", version, after_help = MANUAL)]
+struct Cli {
+    /// Read this file of settings instead of those in /etc/drainlock
+    #[arg(long, global = true, value_name = "FILE")]
+    config: Option<PathBuf>,
+    #[command(subcommand)]
+    command: Option<Command>,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run the daemon (the default)
+    Run,
+    /// Show what is held and happening now, here or across nodes
+    Status(status::Arguments),
+    /// Show this node's past incidents, pod by pod
+    History(history::Arguments),
+    /// Check whether this node would be drained if it were stopped now
+    Doctor(doctor::Arguments),
+    /// Forecast a drain by dry runs, changing nothing
+    Plan(plan::Arguments),
+    /// Drain this node, or others a few at a time
+    Drain(drain::Arguments),
+    /// Undo a drain, or what a removed daemon left
+    Restore(restore::Arguments),
+    /// Check or print the settings
+    #[command(subcommand)]
+    Config(config::Command),
+    /// Write the man pages and shell completions
+    #[command(hide = true)]
+    Generate { directory: PathBuf },
+}
+
+/// Whether a command found all well. If not, it has said why.
+type Verdict = anyhow::Result<bool>;
+
+fn duration(text: &str) -> Result<Duration, String> {
+    let within_reason = |span: &Duration| (1..=30 * 86_400).contains(&span.as_secs());
+    humantime::parse_duration(text)
+        .ok()
+        .filter(within_reason)
+        .ok_or_else(|| "write a duration from 1s to 30d, such as 90s, 10m or 1h30m".into())
+}
+
+pub async fn run() -> ExitCode {
+    match dispatch(Cli::parse()).await {
+        Ok(true) => ExitCode::SUCCESS,
+        Ok(false) => FAILED.into(),
+        Err(error) => {
+            output::error(&format!("{error:#}"));
+            if error.is::<Fault>() { WRONG_USE } else { FAILED }.into()
+        }
+    }
+}
+
+async fn dispatch(cli: Cli) -> Verdict {
+    let host = Host::detect();
+    let load = || crate::config::load(&host, cli.config.as_deref());
+    let with = |settings| anyhow::Ok(Context { host: host.clone(), settings, aws: Aws::new()? });
+    // Wrong settings must not keep anyone from looking, or from undoing a drain.
+    let any = || with(Default::default());
+    match cli.command.unwrap_or(Command::Run) {
+        Command::Run => match load() {
+            Ok((settings, _)) => run::run(with(settings)?).await,
+            Err(fault) => run::refuse(&host, fault).await,
+        },
+        Command::Status(arguments) => status::run(&any()?, arguments).await,
+        Command::History(arguments) => history::run(&host, &arguments),
+        Command::Doctor(arguments) => match load() {
+            Ok((settings, _)) => doctor::run(&with(settings)?, None, arguments).await,
+            Err(fault) => doctor::run(&any()?, Some(fault), arguments).await,
+        },
+        Command::Plan(arguments) => plan::run(&with(load()?.0)?, arguments).await,
+        Command::Drain(arguments) => drain::run(with(load()?.0)?, arguments).await,
+        Command::Restore(arguments) => restore::run(&any()?, arguments).await,
+        Command::Config(command) => config::run(command, load),
+        Command::Generate { directory } => generate::run(&directory),
+    }
+}

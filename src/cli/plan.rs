@@ -1,0 +1,139 @@
+//! `drainlock plan`.
+
+use std::time::Duration;
+
+use anyhow::Context as _;
+use clap::Args;
+use futures::{StreamExt, stream};
+use serde::Serialize;
+use serde_json::json;
+
+use super::targets::Targets;
+use super::{Verdict, duration, output};
+use crate::cluster::{Cluster, FLEET, NodeApi};
+use crate::context::Context;
+use crate::engine::{Fate, Fleet, Forecast, Mode, Pod, PodId, Refusal, Rules, Schedule, Stays, Window, secs};
+use crate::host::clock;
+use crate::report::words::{self, span};
+
+const AT_ONCE: usize = 8;
+const UNKNOWNS: [&str; 2] = [
+    "Each pod is tried alone: pods that share a budget all pass while it has room for one, and will then wait for each other.",
+    "A blocked pod is evicted as soon as its budget opens. When that is, and how long pods take to stop, cannot be foreseen.",
+];
+
+#[derive(Args)]
+pub struct Arguments {
+    #[command(flatten)]
+    targets: Targets,
+    /// The time that the drain has [default: shutdown.budget]
+    #[arg(long, value_parser = duration)]
+    deadline: Option<Duration>,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Serialize)]
+struct NodePlan {
+    node: String,
+    mode: Mode,
+    pods: Vec<PodPlan>,
+}
+
+#[derive(Serialize)]
+struct PodPlan {
+    #[serde(flatten)]
+    id: PodId,
+    fate: Fate,
+    stays: Option<Stays>,
+    refused_by: Option<String>,
+    forced_after_seconds: Option<u64>,
+    grace_asked_seconds: u64,
+    grace_cut_to_seconds: Option<u64>,
+    /// Its emptyDir and hostPath volumes.
+    local_data_lost: Vec<String>,
+    /// It has no controller.
+    not_replaced: bool,
+}
+
+pub async fn run(context: &Context, arguments: Arguments) -> Verdict {
+    let (rules, (cluster, nodes)) = (context.settings.rules(), arguments.targets.find(context).await?);
+    anyhow::ensure!(!nodes.is_empty(), "no node matches the selector");
+    let deadline = arguments.deadline.unwrap_or(rules.shutdown_budget);
+    let fleet_mode = cluster.config_map(FLEET).await.ok().and_then(|fleet| Fleet::read(&fleet.data).mode);
+    let mut plans = Vec::new();
+    for node in nodes {
+        let mode = rules.mode.max(node.mode().max(fleet_mode).unwrap_or_default());
+        let mut pods = NodeApi::named(&cluster, &node.name)
+            .pods()
+            .await
+            .with_context(|| format!("cannot list the pods of {}", node.name))?;
+        pods.sort_by_key(|pod| pod.id.to_string());
+        let pods = stream::iter(pods)
+            .map(|pod| try_out(&cluster, pod, &rules, mode, deadline))
+            .buffered(AT_ONCE)
+            .collect()
+            .await;
+        plans.push(NodePlan { node: node.name, mode, pods });
+    }
+    if arguments.json {
+        output::json(&json!({"deadline_seconds": deadline.as_secs(), "nodes": plans, "unknown": UNKNOWNS}))?;
+    } else {
+        plans.iter().for_each(|plan| print(plan, deadline));
+        UNKNOWNS.iter().for_each(output::line);
+    }
+    Ok(plans.iter().flat_map(|plan| &plan.pods).all(|pod| pod.fate != Fate::Unknown))
+}
+
+async fn try_out(cluster: &Cluster, pod: Pod, rules: &Rules, mode: Mode, deadline: Duration) -> PodPlan {
+    let goes = pod.stays(rules).is_none();
+    let refusal = if goes && pod.terminating.is_none() {
+        cluster.evict(&pod.id, pod.grace.max(secs(1)), true).await.err()
+    } else {
+        None
+    };
+    let now = clock::now();
+    let schedule = Schedule::new([Window { since: now.moment, deadline: now.moment + deadline }], rules.margin);
+    let forecast = Forecast::of(&pod, refusal.as_ref(), rules, mode, &schedule, now);
+    PodPlan {
+        fate: forecast.fate,
+        stays: forecast.stays,
+        refused_by: refusal.as_ref().map(Refusal::to_string),
+        forced_after_seconds: forecast.forced_after.map(|after| after.as_secs()),
+        grace_asked_seconds: pod.grace.as_secs(),
+        grace_cut_to_seconds: forecast.grace_cut_to.map(|grace| grace.as_secs()),
+        local_data_lost: if goes { pod.local_volumes } else { Vec::new() },
+        not_replaced: goes && pod.owner.is_none(),
+        id: pod.id,
+    }
+}
+
+fn print(plan: &NodePlan, deadline: Duration) {
+    let having = |fate| plan.pods.iter().filter(|pod| pod.fate == fate).count();
+    let going = words::count(plan.pods.len() - having(Fate::Stays), "pod");
+    output::line(format!(
+        "{}, with {}: {going} to drain, {} blocked",
+        plan.node,
+        span(deadline),
+        having(Fate::Blocked)
+    ));
+    if plan.mode == Mode::Observe {
+        output::line("The mode is observe, so none of this would be done.");
+    }
+    let row = |pod: &PodPlan| {
+        let (asked, local) = (span(secs(pod.grace_asked_seconds)), &pod.local_data_lost);
+        let forced = if pod.fate == Fate::Blocked { "deleted" } else { "evicted" };
+        let notes = [
+            pod.stays.map(|stays| words::name_of(stays).replace('_', " ")),
+            pod.refused_by.as_ref().map(|by| format!("by {by}")),
+            pod.forced_after_seconds.map(|after| format!("{forced} after {}", span(secs(after)))),
+            pod.grace_cut_to_seconds.map(|given| format!("gets {} of the {asked} that it asks for", span(secs(given)))),
+            (!local.is_empty()).then(|| format!("loses local data in {}", words::some_of(local))),
+            pod.not_replaced.then(|| "no controller replaces it".into()),
+        ];
+        [pod.id.to_string(), words::name_of(pod.fate), notes.into_iter().flatten().collect::<Vec<_>>().join("; ")]
+    };
+    output::table(["POD", "FATE", "NOTES"], plan.pods.iter().map(row));
+    output::line("");
+}

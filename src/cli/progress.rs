@@ -1,0 +1,154 @@
+//! What `drainlock drain` shows: lines as things happen, a live summary on a terminal, and the result.
+
+use std::collections::BTreeMap;
+use std::io::IsTerminal;
+use std::time::{Duration, Instant};
+
+use indicatif::{ProgressBar, ProgressStyle};
+use jiff::Timestamp;
+use serde::Serialize;
+use serde_json::json;
+
+use super::{Verdict, output};
+use crate::engine::rollout::{NodeState, Progress, Rollout, Stop};
+use crate::engine::{PodReport, PodState, Record, Report};
+use crate::report::log::{self, Line, Priority};
+use crate::report::{Subject, status, words};
+use crate::runner::Runner;
+
+const REFRESH: Duration = Duration::from_millis(200);
+
+#[derive(Serialize)]
+struct Blocking {
+    node: String,
+    #[serde(flatten)]
+    pod: PodReport,
+}
+
+pub struct Display {
+    json: bool,
+    bar: Option<(ProgressBar, Instant)>,
+    reports: BTreeMap<String, Report>,
+    blocking: Vec<Blocking>,
+}
+
+impl Display {
+    pub fn new(json: bool) -> Display {
+        Display { json, bar: None, reports: BTreeMap::new(), blocking: Vec::new() }
+    }
+
+    fn say(&self, line: &Line) {
+        let text = log::plain(Timestamp::now(), line, true);
+        match &self.bar {
+            Some((bar, _)) => bar.suspend(|| output::line(text)),
+            None if self.json => output::aside(&text),
+            None => output::line(text),
+        }
+    }
+
+    pub fn record(&mut self, node: &str, record: &Record) {
+        match record {
+            // The user knows what they asked for.
+            Record::Noticed { .. } | Record::Withdrawn(_) => return,
+            Record::Ended(report) => {
+                self.reports.insert(node.to_owned(), (**report).clone());
+                if report.pods.is_empty() {
+                    return;
+                }
+            }
+            _ => {}
+        }
+        self.say(&words::line(record, &Subject { node: Some(node.into()), incident: None }));
+    }
+
+    pub fn progress(&mut self, progress: &Progress, runner: &Runner) {
+        let (priority, text) = match progress {
+            Progress::Turn { node, zone } if zone.is_empty() => (Priority::Info, format!("{node}: its turn")),
+            Progress::Turn { node, zone } => (Priority::Info, format!("{node}: its turn, in {zone}")),
+            Progress::AwaitingReplacements(owners) => {
+                (Priority::Info, format!("waiting for new pods of {}", words::some_of(owners)))
+            }
+            Progress::CannotSeeReplacements { namespace, why } => {
+                (Priority::Warning, format!("not waiting for new pods in namespace {namespace}: {why}"))
+            }
+            Progress::Stopping(stop) => {
+                for (node, driven) in &runner.nodes {
+                    let pods =
+                        driven.reporter.standing(&driven.engine).into_iter().flat_map(|standing| standing.report.pods);
+                    let left = pods.filter(|pod| pod.state != PodState::Gone && !matches!(stop, Stop::Observed(_)));
+                    self.blocking.extend(left.map(|pod| Blocking { node: node.to_string(), pod }));
+                }
+                (Priority::Warning, "stopping".into())
+            }
+        };
+        self.say(&Line { priority, text, ..Line::default() });
+    }
+
+    pub fn refresh(&mut self, rollout: &Rollout, runner: &Runner) {
+        if self.json || !std::io::stdout().is_terminal() {
+            return;
+        }
+        let (bar, drawn) = self.bar.get_or_insert_with(|| {
+            let style = ProgressStyle::with_template("[{elapsed_precise}] {pos}/{len} nodes drained  {wide_msg}");
+            let bar = ProgressBar::new(runner.nodes.len() as u64)
+                .with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()));
+            (bar, Instant::now())
+        });
+        if drawn.elapsed() < REFRESH {
+            return;
+        }
+        let drains = runner.nodes.iter().filter_map(|(node, driven)| {
+            let standing = driven.reporter.standing(&driven.engine).filter(|standing| standing.stage.is_some())?;
+            Some(format!("{node}: {}", status::progress(&standing, Timestamp::now())))
+        });
+        let awaited = rollout.awaited().iter().map(|owner| format!("waiting for {owner}"));
+        bar.set_position(rollout.nodes().filter(|(_, _, state)| *state == NodeState::Drained).count() as u64);
+        bar.set_message(log::printable(&words::some_of(drains.chain(awaited))));
+        *drawn = Instant::now();
+    }
+
+    /// A program gets its JSON even when nothing could be begun.
+    pub fn fail_early(&self, error: &anyhow::Error) {
+        if self.json {
+            let _ = output::json(
+                &json!({"drained": false, "error": format!("{error:#}"), "nodes": [], "blocking": [], "awaited": []}),
+            );
+        }
+    }
+
+    pub fn finish(self, rollout: &Rollout) -> Verdict {
+        self.bar.iter().for_each(|(bar, _)| bar.finish_and_clear());
+        let stop = rollout.result().and_then(Result::err);
+        let awaited: Vec<String> = rollout.awaited().iter().map(ToString::to_string).collect();
+        if self.json {
+            let node = |(node, zone, state)| json!({"node": node, "zone": zone, "state": state, "incident": self.reports.get(node)});
+            let (nodes, error): (Vec<_>, _) = (rollout.nodes().map(node).collect(), stop.map(Stop::to_string));
+            output::json(
+                &json!({"drained": stop.is_none(), "error": error, "nodes": nodes, "blocking": self.blocking, "awaited": awaited}),
+            )?;
+        }
+        let Some(stop) = stop else {
+            if !self.json {
+                output::line(format!(
+                    "{} drained; `drainlock restore` undoes it",
+                    words::count(rollout.nodes().count(), "node")
+                ));
+            }
+            return Ok(true);
+        };
+        output::error(&stop.to_string());
+        for Blocking { node, pod } in &self.blocking {
+            output::aside(&match (pod.state, &pod.refused_by) {
+                (PodState::Blocked | PodState::Left, Some(by)) => format!("  {} on {node} is blocked by {by}", pod.id),
+                (state, _) => format!("  {} on {node} is still there ({})", pod.id, words::name_of(state)),
+            });
+        }
+        awaited.iter().for_each(|owner| output::aside(&format!("  {owner} does not have its new pods ready")));
+        let kept = rollout.nodes().filter(|(_, _, state)| !matches!(state, NodeState::Untouched | NodeState::Restored));
+        let kept = words::some_of(kept.map(|(node, ..)| node));
+        if !kept.is_empty() {
+            output::aside(&format!("still cordoned: {kept}; run again to carry on, or undo with `drainlock restore`"));
+        }
+        Ok(false)
+    }
+}

@@ -1,0 +1,93 @@
+//! `drainlock restore`.
+
+use clap::Args;
+use futures::{StreamExt, stream};
+use serde::Serialize;
+use serde_json::json;
+
+use super::targets::Targets;
+use super::{Verdict, output};
+use crate::cluster::{Backoff, NodeApi};
+use crate::context::Context;
+use crate::engine::{Claimant, Failure, Node, secs};
+use crate::report::status;
+
+const ATTEMPTS: u32 = 6;
+const AT_ONCE: usize = 8;
+
+#[derive(Args)]
+pub struct Arguments {
+    #[command(flatten)]
+    targets: Targets,
+    /// Also remove a daemon's claim that looks live, as when that daemon was killed for good
+    #[arg(long)]
+    abandoned: bool,
+    /// Succeed if the selector matches no node
+    #[arg(long)]
+    allow_empty: bool,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Serialize)]
+struct Restored {
+    node: String,
+    changed: bool,
+    schedulable: bool,
+    /// A live incident holds the node.
+    claimed: bool,
+    error: Option<String>,
+}
+
+pub async fn run(context: &Context, arguments: Arguments) -> Verdict {
+    let Arguments { targets, .. } = &arguments;
+    targets.refuse_blank_selector()?;
+    let (cluster, nodes) = targets.find(context).await?;
+    targets.require_some(&nodes, arguments.allow_empty)?;
+    let abandoned =
+        arguments.abandoned || (targets.is_this_node() && matches!(status::ask(&context.host).await, Ok(None)));
+    let restoring = stream::iter(nodes).map(|node| restore(NodeApi::named(&cluster, &node.name), node, abandoned));
+    let nodes: Vec<Restored> = restoring.buffered(AT_ONCE).collect().await;
+    if arguments.json {
+        output::json(&json!({"nodes": nodes}))?;
+    }
+    for node in nodes.iter().filter(|_| !arguments.json) {
+        let state = match node {
+            Restored { error: Some(why), .. } => &format!("not restored: {why}"),
+            Restored { claimed: true, .. } => {
+                "stays cordoned, as a live incident claims it; if its daemon is dead, pass --abandoned"
+            }
+            Restored { schedulable: false, .. } => "stays cordoned, as someone else cordoned it",
+            Restored { changed: true, .. } => "restored",
+            Restored { .. } => "nothing to undo",
+        };
+        output::line(format!("{}: {state}", node.node));
+    }
+    Ok(nodes.iter().all(|node| node.error.is_none()))
+}
+
+async fn restore(api: NodeApi, mut node: Node, abandoned: bool) -> Restored {
+    let (mut changed, mut error, mut backoff) = (false, None, Backoff::new());
+    for _ in 0..ATTEMPTS {
+        let daemon = (abandoned || node.daemon_claim_is_abandoned()).then_some(Claimant::Daemon);
+        let Some(patch) = node.releasing(&daemon.into_iter().chain([Claimant::Manual]).collect::<Vec<_>>()) else {
+            error = None;
+            break;
+        };
+        match api.patch(&patch).await {
+            Ok(patched) => (node, changed, error) = (patched, true, None),
+            Err(failure @ (Failure::Conflict | Failure::Unavailable(_))) => {
+                error = Some(failure);
+                backoff.pause(secs(2)).await;
+                node = api.read().await.unwrap_or(node);
+            }
+            Err(failure) => {
+                error = Some(failure);
+                break;
+            }
+        }
+    }
+    let error = error.map(|failure| failure.to_string());
+    Restored { changed, schedulable: !node.unschedulable, claimed: !node.claims.is_empty(), error, node: node.name }
+}

@@ -1,0 +1,108 @@
+//! `drainlock status`.
+
+use anyhow::Context as _;
+use clap::Args;
+use jiff::Timestamp;
+use serde::Serialize;
+use serde_json::json;
+
+use super::targets::Targets;
+use super::{Verdict, history, output};
+use crate::cluster::FLEET;
+use crate::context::Context;
+use crate::engine::{CLAIM_PREFIX, Fleet, Mode, Node};
+use crate::report::{status, words};
+
+#[derive(Args)]
+pub struct Arguments {
+    #[command(flatten)]
+    targets: Targets,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+pub async fn run(context: &Context, arguments: Arguments) -> Verdict {
+    if !arguments.targets.is_this_node() {
+        return of_nodes(context, &arguments).await;
+    }
+    let status =
+        status::ask(&context.host).await?.context("the daemon is not running; see `systemctl status drainlock`")?;
+    if arguments.json {
+        output::json(&status)?;
+        return Ok(true);
+    }
+    let node = status.node.as_deref().unwrap_or("(not known yet)");
+    output::line(format!("drainlock {} on node {node}, in mode {}", status.version, status.mode.name()));
+    output::line(status.protection());
+    match &status.incident {
+        None => output::line("no incident"),
+        Some(incident) => {
+            output::line("");
+            history::print(&incident.report, &status.line(Timestamp::now()));
+        }
+    }
+    Ok(true)
+}
+
+#[derive(Serialize)]
+struct Coverage {
+    node: String,
+    protected: bool,
+    reason: String,
+    version: Option<String>,
+    mode: Option<Mode>,
+    cordoned: bool,
+    claims: Vec<String>,
+}
+
+impl Coverage {
+    /// An idle daemon watches neither its label nor the fleet's mode, so both are read here.
+    fn of(node: Node, fleet_mode: Option<Mode>) -> Coverage {
+        let said = |key: &str| node.protection.as_ref()?.message.split(", ").find_map(|part| part.strip_prefix(key));
+        let mode =
+            said("mode ").and_then(Mode::parse).map(|mode| mode.max(node.mode().max(fleet_mode).unwrap_or_default()));
+        let (protected, reason) = match &node.protection {
+            None => (false, "NoDaemon"),
+            Some(_) if node.boot_id.as_deref().is_some_and(|boot| said("boot ") != Some(boot)) => {
+                (false, "NotStartedSinceBoot")
+            }
+            Some(condition) if condition.protected && mode == Some(Mode::Observe) => (false, "Observing"),
+            Some(condition) => (condition.protected, condition.reason.as_str()),
+        };
+        Coverage {
+            node: node.name.clone(),
+            protected,
+            reason: reason.into(),
+            version: said("drainlock ").map(str::to_owned),
+            mode,
+            cordoned: node.unschedulable,
+            claims: node.claims.keys().map(|key| key.trim_start_matches(CLAIM_PREFIX).to_owned()).collect(),
+        }
+    }
+}
+
+async fn of_nodes(context: &Context, arguments: &Arguments) -> Verdict {
+    let (cluster, nodes) = arguments.targets.find(context).await?;
+    let fleet_mode = cluster.config_map(FLEET).await.ok().and_then(|fleet| Fleet::read(&fleet.data).mode);
+    let nodes: Vec<Coverage> = nodes.into_iter().map(|node| Coverage::of(node, fleet_mode)).collect();
+    if arguments.json {
+        output::json(&json!({"nodes": nodes}))?;
+        return Ok(true);
+    }
+    let row = |it: &Coverage| {
+        let cordon = match it.claims.as_slice() {
+            [] => if it.cordoned { "by someone else" } else { "" }.to_owned(),
+            claims => format!("by drainlock ({})", claims.join(", ")),
+        };
+        let protected = if it.protected { "yes".into() } else { format!("NO ({})", it.reason) };
+        [it.node.clone(), protected, words::name_of(it.mode), it.version.clone().unwrap_or_default(), cordon]
+    };
+    output::table(["NODE", "PROTECTED", "MODE", "VERSION", "CORDONED"], nodes.iter().map(row));
+    output::line(format!(
+        "{} of {} protected",
+        nodes.iter().filter(|it| it.protected).count(),
+        words::count(nodes.len(), "node")
+    ));
+    Ok(true)
+}

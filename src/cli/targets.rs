@@ -1,0 +1,84 @@
+//! Which nodes a command is about, and as whom it asks.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use anyhow::{Context as _, anyhow, bail};
+use clap::Args;
+
+use crate::cluster::{Cluster, Identity, NodeApi};
+use crate::config::Fault;
+use crate::context::Context;
+use crate::engine::{Failure, Node};
+
+#[derive(Args)]
+pub struct Targets {
+    /// A node, instead of this one; may be repeated
+    #[arg(long = "node", value_name = "NAME", value_delimiter = ',', value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    names: Vec<String>,
+    /// The nodes that match this label selector, instead of this one
+    #[arg(short = 'l', long)]
+    pub selector: Option<String>,
+    /// Use this kubeconfig, instead of kubelet's for this node or kubectl's for others
+    #[arg(long, value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
+    /// Use this context of the kubeconfig
+    #[arg(long, value_name = "NAME")]
+    context: Option<String>,
+}
+
+impl Targets {
+    pub fn is_this_node(&self) -> bool {
+        self.names.is_empty() && self.selector.is_none()
+    }
+
+    /// For commands that change nodes: an unset shell variable must not select the whole cluster.
+    pub fn refuse_blank_selector(&self) -> Result<(), Fault> {
+        match self.selector.as_deref().map(str::trim) {
+            Some("") => Err(Fault::new("--selector", "it is empty; for every node, write kubernetes.io/hostname")),
+            _ => Ok(()),
+        }
+    }
+
+    /// The nodes, in order of name.
+    pub async fn find(&self, context: &Context) -> anyhow::Result<(Cluster, Vec<Node>)> {
+        let cluster =
+            context.cluster(match self.is_this_node() && self.kubeconfig.is_none() && self.context.is_none() {
+                true => Identity::Node,
+                false => Identity::Operator { kubeconfig: self.kubeconfig.clone(), context: self.context.clone() },
+            });
+        cluster.credentials.prepare().await.map_err(|failure| match failure {
+            Failure::NoKubeconfig => {
+                anyhow!("there is no kubeconfig; run as root on a node, or pass --node and --kubeconfig")
+            }
+            other => other.into(),
+        })?;
+        let mut nodes = match &self.selector {
+            Some(selector) => cluster
+                .nodes(selector)
+                .await
+                .with_context(|| format!("cannot list the nodes that match {selector:?}"))?,
+            None => Vec::new(),
+        };
+        let named = self.names.iter().map(|name| NodeApi::named(&cluster, name));
+        for node in named.chain(self.is_this_node().then(|| NodeApi::own(&cluster))) {
+            let name = node.name().await.context("cannot tell which node this is; pass --node or --selector")?;
+            match node.read().await {
+                Err(Failure::NotFound) => bail!("there is no node {name}; `kubectl get nodes` lists them"),
+                read => nodes.push(read.with_context(|| format!("cannot read node {name}"))?),
+            }
+        }
+        let by_name: BTreeMap<_, _> = nodes.into_iter().map(|node| (node.name.clone(), node)).collect();
+        Ok((cluster, by_name.into_values().collect()))
+    }
+
+    pub fn require_some(&self, nodes: &[Node], allow_empty: bool) -> anyhow::Result<()> {
+        if nodes.is_empty() && !allow_empty {
+            bail!(
+                "no node matches {}; pass --allow-empty if that is fine",
+                self.selector.as_deref().unwrap_or_default()
+            );
+        }
+        Ok(())
+    }
+}

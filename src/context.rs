@@ -1,0 +1,28 @@
+//! What every command starts from.
+
+use std::sync::Arc;
+
+use crate::aws::Aws;
+use crate::cluster::{Cluster, Credentials, Identity};
+use crate::config::Settings;
+use crate::host::Host;
+use crate::report::{Metrics, Outlets, Webhooks};
+
+pub struct Context {
+    pub host: Host,
+    pub settings: Settings,
+    pub aws: Arc<Aws>,
+}
+
+impl Context {
+    pub fn cluster(&self, identity: Identity) -> Cluster {
+        Cluster::new(Credentials::new(identity, self.host.clone(), self.aws.clone()))
+    }
+
+    /// `local` is set where the node that is drained is this machine.
+    pub fn outlets(&self, log: bool, local: bool) -> Outlets {
+        let metrics = Metrics::new(self.settings.mode);
+        let webhooks = Webhooks::new(&self.settings.webhook, local.then(|| self.aws.imds.clone()), &metrics);
+        Outlets { log, history: local.then(|| self.host.state_directory.clone()), metrics, webhooks }
+    }
+}

@@ -1,0 +1,227 @@
+//! The daemon: the loop with one engine, this machine's sources, and a status to show.
+
+use std::time::Duration;
+
+use anyhow::Context as _;
+use tokio::net::{UnixListener, UnixStream};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::watch;
+use tokio::time::{MissedTickBehavior, interval, sleep, timeout};
+
+use super::{Driven, Inbox, Machine, Ports, Runner};
+use crate::aws::Hooks;
+use crate::cluster::{Backoff, Identity, NodeApi};
+use crate::context::Context;
+use crate::engine::{Condition, Engine, Event, Failure, Hold, ShutdownSign, Sign, secs};
+use crate::host::clock::{self, Sleep};
+use crate::host::store::Store;
+use crate::host::systemd::{self, Watchdog};
+use crate::host::{self, logind};
+use crate::report::log::{self, Line, Priority};
+use crate::report::status::{self, Status};
+use crate::report::{Complaint, Outlets, Reporter, words};
+use crate::sources::imds;
+use crate::sources::logind::{Holder, Locks};
+
+/// The daemon's key in the runner. Its Node's name may not be known for a long time.
+const THIS_NODE: &str = "";
+/// A little under the unit's `TimeoutStopSec`.
+const UNIT_STOP: Duration = secs(295);
+/// How long start-up waits for the locks before it calls itself ready all the same.
+const FIRST_LOCKS: Duration = secs(5);
+const GOODBYE: Duration = secs(1);
+
+struct Daemon {
+    context: Context,
+    outlets: Outlets,
+    node: NodeApi,
+    boot_id: String,
+    runner: Runner,
+    locks: watch::Receiver<Option<Locks>>,
+    condition: watch::Sender<Option<Condition>>,
+    shown: String,
+}
+
+pub async fn run(context: Context) -> anyhow::Result<()> {
+    let _only_one = context.host.lock_instance()?;
+    let watchdog = Watchdog::start();
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let socket = status::listen(&context.host)
+        .inspect_err(|error| log::warning(format!("`drainlock status` will not work: {error}")));
+    let mut daemon = Daemon::start(context)?;
+    let mut locks = daemon.locks.clone();
+    tokio::spawn(async move {
+        let _ = timeout(FIRST_LOCKS, locks.wait_for(Option::is_some)).await;
+        systemd::ready();
+    });
+
+    let host = daemon.context.host.clone();
+    let mut stop = std::pin::pin!(async {
+        tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
+        // A host container is stopped whenever its settings change, and logind covers its shutdowns.
+        !host.is_bottlerocket() && matches!(timeout(secs(5), logind::system_is_stopping(&host)).await, Ok(Ok(true)))
+    });
+    let (mut tick, mut system_is_stopping) = (interval(secs(1)), false);
+    tick.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    while !system_is_stopping || daemon.driven().engine.holds_the_machine() {
+        tokio::select! {
+            () = daemon.runner.ready() => {}
+            _ = tick.tick() => {
+                watchdog.feed();
+                daemon.show();
+                daemon.store_progress();
+            }
+            Ok(()) = daemon.locks.changed() => daemon.show(),
+            Some(caller) = accept(socket.as_ref().ok()) => status::answer(caller, &daemon.status()),
+            stopping = &mut stop, if !system_is_stopping => {
+                if !stopping {
+                    daemon.leave().await;
+                    return Ok(());
+                }
+                system_is_stopping = true;
+                daemon.runner.tell(THIS_NODE, Event::Sign(Sign::Shutdown(ShutdownSign::UnitStop { allowed: UNIT_STOP })));
+            }
+        }
+        daemon.runner.step().await;
+    }
+    Ok(())
+}
+
+async fn accept(socket: Option<&UnixListener>) -> Option<UnixStream> {
+    Some(socket?.accept().await.ok()?.0)
+}
+
+impl Daemon {
+    fn start(context: Context) -> anyhow::Result<Daemon> {
+        let Context { host, settings, aws } = &context;
+        let boot_id = host::boot_id().context("cannot read the boot id")?;
+        let text = format!("drainlock {} started, in mode {}", env!("CARGO_PKG_VERSION"), settings.mode.name());
+        log::write(Line { priority: Priority::Notice, text, id: Some(words::STARTED), ..Line::default() });
+
+        let (mut runner, outlets, rules) = (Runner::new(), context.outlets(true, true), settings.rules());
+        let (inbox, metrics) = (runner.inbox(THIS_NODE), &outlets.metrics);
+        let node = NodeApi::own(&context.cluster(Identity::Node));
+        let ((hold, to_hold), (held, locks)) = (watch::channel(Hold::Ready), watch::channel(None));
+        let (condition, to_publish) = watch::channel(None);
+        tokio::spawn(
+            Holder::new(host, settings, inbox.clone(), to_hold, held).run(metrics.complaint("logind", "logind")),
+        );
+        for path in imds::PATHS.iter().filter(|path| rules.sources().contains(&path.kind)) {
+            let complaint =
+                metrics.complaint(path.kind.name(), &format!("reading {} notices from IMDS", path.kind.name()));
+            tokio::spawn(path.poll(aws.imds.clone(), inbox.clone(), complaint));
+        }
+        tokio::spawn(node.cluster.credentials.clone().keep_warm());
+        tokio::spawn(publish(
+            node.clone(),
+            inbox.clone(),
+            to_publish,
+            metrics.complaint("condition", "setting the Node's condition"),
+        ));
+        if let Some(address) = settings.metrics.listen {
+            tokio::spawn(metrics.clone().serve(address));
+        }
+
+        let (store, memory) = Store::open(&host.state_directory, metrics.complaint("state", "storing the state"));
+        runner.add(
+            Engine::daemon(rules, &boot_id, memory, clock::now().moment, fastrand::u64(..)),
+            Ports::new(inbox, node.clone(), Some(Hooks::of_this_instance(aws.clone())), &settings.command),
+            Reporter::new(outlets.clone(), node.clone()),
+            Some(Machine { store, hold, sleep: Sleep::so_far() }),
+        );
+        Ok(Daemon { context, outlets, node, boot_id, runner, locks, condition, shown: String::new() })
+    }
+
+    fn driven(&self) -> &Driven {
+        &self.runner.nodes[THIS_NODE]
+    }
+
+    fn status(&self) -> Status {
+        let Driven { engine, reporter, .. } = self.driven();
+        let locks = self.locks.borrow().unwrap_or_default();
+        Status::new(&self.context.settings, locks, reporter.last_seen(), reporter.standing(engine))
+    }
+
+    fn show(&mut self) {
+        let status = self.status();
+        self.outlets.metrics.show_protection(&status);
+        self.outlets.metrics.show_drains(&status.incident);
+        let line = status.line(clock::now().wall);
+        if line != self.shown {
+            systemd::show_status(&line);
+            self.shown = line;
+        }
+        let is_known = self.locks.borrow().is_some() && status.node.is_some();
+        let condition = is_known.then(|| status.condition(&self.boot_id));
+        if self.condition.send_if_modified(|known| std::mem::replace(known, condition.clone()) != condition) {
+            let priority = if status.protected { Priority::Notice } else { Priority::Warning };
+            let text = format!("node {} is {}", status.node.as_deref().unwrap_or_default(), status.protection());
+            log::write(Line { priority, text, ..Line::default() });
+        }
+    }
+
+    /// What must not be lost has been stored already. An idle daemon leaves the disk alone.
+    fn store_progress(&self) {
+        let Driven { engine, machine, .. } = self.driven();
+        if let Some(machine) = machine.as_ref().filter(|_| engine.incident().is_some()) {
+            machine.store.save_soon(engine.memory());
+        }
+    }
+
+    /// The machine stays up. An incident in progress is the next run's to carry on.
+    async fn leave(mut self) {
+        log::notice("stopping without a drain, as the system is not going down".into());
+        let Some(Driven { engine, machine: Some(machine), reporter, .. }) = &mut self.runner.nodes.remove(THIS_NODE)
+        else {
+            return;
+        };
+        machine.store.save(engine.memory()).await;
+        let stopped = self.condition.send_replace(None).map(|last| Condition {
+            protected: false,
+            reason: Condition::STOPPED.into(),
+            ..last
+        });
+        let goodbye = async {
+            if let Some(stopped) = stopped {
+                let _ = self.node.set_condition(&stopped).await;
+            }
+            reporter.deliveries.clone().done().await;
+        };
+        let _ = timeout(GOODBYE, goodbye).await;
+    }
+}
+
+/// Finds the Node, which may be long in coming, then keeps its condition in step.
+async fn publish(
+    node: NodeApi,
+    inbox: Inbox,
+    mut wanted: watch::Receiver<Option<Condition>>,
+    mut complaint: Complaint,
+) {
+    let mut backoff = Backoff::new();
+    loop {
+        let condition = wanted.borrow_and_update().clone();
+        let written = match &condition {
+            Some(condition) => node.set_condition(condition).await,
+            None => node.read().await,
+        };
+        match written {
+            Ok(node) => {
+                complaint.clear();
+                inbox.send(Event::Node(Ok(node)));
+                backoff = Backoff::new();
+                if wanted.changed().await.is_err() {
+                    return;
+                }
+            }
+            Err(Failure::NoKubeconfig) => sleep(secs(1)).await,
+            Err(failure) => {
+                // A Node that has yet to register is no fault.
+                if failure != Failure::NotFound {
+                    complaint.raise(format!("cannot set the Node's condition {}: {failure}", Condition::TYPE));
+                }
+                backoff.pause(secs(30)).await;
+            }
+        }
+    }
+}
