@@ -46,11 +46,11 @@ test: node-image debug-binary
 	cargo test --locked
 	$(PYTEST) --ignore tests/faults --ignore tests/bench --ignore tests/packaging/release
 
-# Checks what `make dist` built. Three release builds make it too slow for `make test`.
+# Checks what `make dist` built. Its release builds make it too slow for `make test`.
 test-dist: dist node-image
 	@scripts/setup-packages test-dist
 	cargo fetch --locked
-	$(PYTEST) tests/packaging/release
+	DRAINLOCK_DIST=$(CURDIR)/dist DRAINLOCK_BINARY=$$(scripts/build-static amd64) $(PYTEST) tests/packaging
 
 quick: debug-binary
 	cargo test --locked

@@ -36,7 +36,7 @@ queue_job() {
 }
 
 after_install() {
-    systemctl ${root:+"--root=$root"} --quiet enable drainlock.service || true
+    systemctl ${root:+"--root=$root"} --quiet --no-reload enable drainlock.service || true
     reload_systemd
     if systemd_is_running && may_start; then queue_job start; fi
 }
@@ -53,7 +53,7 @@ after_upgrade() {
 }
 
 before_removal() {
-    systemctl ${root:+"--root=$root"} --quiet disable drainlock.service || true
+    systemctl ${root:+"--root=$root"} --quiet --no-reload disable drainlock.service || true
     systemd_is_running || return 0
     systemctl stop drainlock.service drainlock-order.target || true
     systemctl reset-failed drainlock.service 2>/dev/null || true
