@@ -1,0 +1,28 @@
+# Karpenter merges userData with the NodeConfig that it generates.
+apiVersion: karpenter.k8s.aws/v1
+kind: EC2NodeClass
+metadata:
+  name: default
+spec:
+  role: KarpenterNodeRole-my-cluster
+  amiSelectorTerms:
+    - alias: al2023@latest
+  subnetSelectorTerms:
+    - tags:
+        karpenter.sh/discovery: my-cluster
+  securityGroupSelectorTerms:
+    - tags:
+        karpenter.sh/discovery: my-cluster
+  userData: |
+    #!/bin/sh
+    set -eu
+    base_url=https://downloads.example.com/drainlock # where you host the files of dist/
+    version=0.1.0
+    archive=drainlock-$version-$(uname -m).tar.gz
+    work=$(mktemp -d)
+    trap 'rm -r "$work"' EXIT
+    cd "$work"
+    curl -fsSL --retry 5 --max-time 60 -O "$base_url/$archive" -O "$base_url/SHA256SUMS"
+    grep -F "$archive" SHA256SUMS | sha256sum --check
+    tar -xzf "$archive" --strip-components 1
+    sh install.sh

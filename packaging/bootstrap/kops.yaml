@@ -1,0 +1,31 @@
+# Add additionalUserData to a group with `kops edit instancegroup`.
+apiVersion: kops.k8s.io/v1alpha2
+kind: InstanceGroup
+metadata:
+  name: nodes-us-east-1a
+  labels:
+    kops.k8s.io/cluster: my-cluster.example.com
+spec:
+  role: Node
+  machineType: m7i.large
+  minSize: 2
+  maxSize: 4
+  subnets:
+    - us-east-1a
+  additionalUserData:
+    # Scripts run in the order of their names, so this one precedes nodeup.sh.
+    - name: drainlock.sh
+      type: text/x-shellscript
+      content: |
+        #!/bin/sh
+        set -eu
+        base_url=https://downloads.example.com/drainlock # where you host the files of dist/
+        version=0.1.0
+        archive=drainlock-$version-$(uname -m).tar.gz
+        work=$(mktemp -d)
+        trap 'rm -r "$work"' EXIT
+        cd "$work"
+        curl -fsSL --retry 5 --max-time 60 -O "$base_url/$archive" -O "$base_url/SHA256SUMS"
+        grep -F "$archive" SHA256SUMS | sha256sum --check
+        tar -xzf "$archive" --strip-components 1
+        sh install.sh
