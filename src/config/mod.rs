@@ -25,7 +25,7 @@ const TWO_DAYS: u64 = 48 * HOUR;
 
 /// A table of settings, each with its default.
 macro_rules! section {
-    ($name:ident { $($(#[$attribute:meta])* $key:ident: $type:ty = $default:expr,)* }) => {
+    ($name:ident { $($(#[$attribute:meta])* $key:ident: $type:ty = $default:expr),* $(,)? }) => {
         #[derive(Clone, Debug, Serialize, Deserialize)]
         #[serde(default, deny_unknown_fields, expecting = "a table of settings")]
         pub struct $name { $($(#[$attribute])* pub $key: $type,)* }
