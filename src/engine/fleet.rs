@@ -56,6 +56,11 @@ impl Fleet {
         if self.max_concurrent == 0 { MOST_HOLDERS } else { self.max_concurrent.min(MOST_HOLDERS) }
     }
 
+    /// How many waiters must be ready to go at a moment's notice. Capped, since each of them watches.
+    pub fn next_round(&self) -> u64 {
+        self.max_concurrent.min(20) as u64
+    }
+
     /// The key in the slots object under which a node with these labels queues.
     pub fn line_of(&self, labels: &BTreeMap<String, String>) -> String {
         match self.group_by.as_str() {

@@ -58,6 +58,7 @@ pub struct Hooks {
 #[derive(Debug, Serialize, Deserialize)]
 struct Hook {
     terms: HookTerms,
+    found: Moment,
     /// When the last heartbeat that was accepted had been sent.
     beat: Option<Moment>,
     /// Since when its expiry counts as the deadline.
@@ -103,18 +104,17 @@ impl Hooks {
     }
 
     /// The limits that Auto Scaling sets, and from the node's turn on the one that we set.
-    pub fn windows(&self, rules: &Rules, turn: Option<Moment>) -> Vec<Window> {
+    pub fn windows(&self, rules: &Rules, turn: Option<Moment>, now: Moment) -> Vec<Window> {
         let start = self.since - SEEN_LATE;
         let mut windows = Vec::new();
         for hook in self.waiting() {
-            let global = start + secs(hook.terms.global_seconds);
-            windows.push(Window { since: turn.unwrap_or(self.since).max(self.since), deadline: global });
-            windows.extend(
-                hook.failing.map(|since| Window { since, deadline: hook.beat.unwrap_or(start) + hook.timeout() }),
-            );
-            windows.extend(
-                turn.map(|turn| turn.max(self.since)).map(|since| Window { since, deadline: since + rules.max_wait }),
-            );
+            // A hook that is found late must not bring a deadline that has already passed.
+            let since = turn.map_or(hook.found, |turn| turn.max(hook.found));
+            windows.push(Window { since, deadline: start + secs(hook.terms.global_seconds) });
+            windows.extend(turn.map(|_| Window { since, deadline: since + rules.max_wait }));
+            // Once it has expired, the power key says how long there is.
+            let expiry = hook.beat.unwrap_or(start) + hook.timeout();
+            windows.extend(hook.failing.filter(|_| now <= expiry).map(|since| Window { since, deadline: expiry }));
         }
         windows
     }
@@ -138,6 +138,7 @@ impl Hooks {
         step.announce(Record::HooksFound { ours: names(&ours), others: names(&others) });
         let hook = |terms| Hook {
             terms,
+            found: step.now,
             beat: None,
             failing: None,
             over: false,

@@ -26,6 +26,8 @@ pub struct Incident {
     started: Timestamp,
     notices: Vec<NoticeReport>,
     live: BTreeSet<Kind>,
+    /// One for each deadline that a live notice has named, from when it named it.
+    windows: Vec<(Kind, Window)>,
     pub response: Response,
     pub drain: Drain,
     pub hooks: Option<Hooks>,
@@ -67,6 +69,7 @@ impl Incident {
             started: step.clock.wall,
             notices: Vec::new(),
             live: BTreeSet::new(),
+            windows: Vec::new(),
             response: Response::Notify,
             drain: Drain::new(step.now, super::Mode::default()),
             hooks: None,
@@ -121,17 +124,41 @@ impl Incident {
         self.response = self.response.max(notice.response);
     }
 
-    pub fn note_withdrawals(&mut self, step: &mut Step, live: &[Notice]) {
+    pub fn note_changes(&mut self, step: &mut Step, live: &[Notice]) {
         let before = std::mem::replace(&mut self.live, live.iter().map(|notice| notice.kind).collect());
         for kind in before.difference(&self.live) {
             step.announce(Record::Withdrawn(*kind));
+            // The drain may have been given up for a deadline that no longer holds.
+            if self.windows.iter().any(|(of, _)| of == kind)
+                && self.response == Response::Drain
+                && self.rested.is_some()
+            {
+                self.rested = None;
+                self.drain.look_again(step.now);
+            }
         }
         self.hooks.take_if(|_| !live.iter().any(|notice| notice.hooked));
+        self.note_deadlines(step, live);
     }
 
-    pub fn schedule(&self, rules: &Rules, live: &[Notice]) -> Schedule {
-        let hooks = self.hooks.iter().flat_map(|hooks| hooks.windows(rules, self.drain.turn));
-        Schedule::new(live.iter().filter_map(Notice::window).chain(hooks), rules.margin)
+    /// A deadline that moves closer starts a window of its own, or its end could lie in the past.
+    fn note_deadlines(&mut self, step: &mut Step, live: &[Notice]) {
+        let named = || live.iter().filter_map(|notice| Some((notice.kind, notice.window()?)));
+        self.windows.retain(|(of, known)| named().any(|(kind, it)| kind == *of && it.deadline <= known.deadline));
+        for (kind, window) in named() {
+            let since = match self.windows.iter().rfind(|(of, _)| *of == kind) {
+                Some((_, known)) if known.deadline == window.deadline => continue,
+                Some(_) => step.now,
+                None => window.since,
+            };
+            self.windows.push((kind, Window { since, ..window }));
+            step.store_first = true;
+        }
+    }
+
+    pub fn schedule(&self, rules: &Rules, now: Moment) -> Schedule {
+        let hooks = self.hooks.iter().flat_map(|hooks| hooks.windows(rules, self.drain.turn, now));
+        Schedule::new(self.windows.iter().map(|(_, window)| *window).chain(hooks), rules.margin)
     }
 
     /// A node may wait for a slot only while something keeps its machine up.
@@ -148,7 +175,10 @@ impl Incident {
             since: notice.seen.unwrap_or(step.now),
             deadline: notice.not_before.unwrap_or(step.now),
         });
-        Some(Schedule::new(maintenance.chain(hooks.iter().flat_map(|hooks| hooks.windows(rules, None))), rules.margin))
+        Some(Schedule::new(
+            maintenance.chain(hooks.iter().flat_map(|hooks| hooks.windows(rules, None, step.now))),
+            rules.margin,
+        ))
     }
 
     /// Returns whether the machine may go.
@@ -187,7 +217,7 @@ impl Incident {
         let shutdown = around.live.iter().find(|notice| notice.kind == Kind::Shutdown);
         let mut context = Context {
             rules: around.rules,
-            schedule: &self.schedule(around.rules, around.live),
+            schedule: &self.schedule(around.rules, step.now),
             patience: self.patience(step, around.rules, around.live),
             response: self.response,
             claim: Claim::new(self.kind(), &self.id, around.boot_id),
@@ -212,7 +242,7 @@ impl Incident {
         });
         if ends && news {
             self.ending = Some(Ending { at: step.clock.wall, outcome, removals });
-            let deadline = self.schedule(around.rules, around.live).deadline();
+            let deadline = self.schedule(around.rules, step.now).deadline();
             step.announce(Record::Ended(Box::new(self.report(step.clock, deadline))));
         }
         step.act(Action::Flush);

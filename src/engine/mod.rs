@@ -140,7 +140,7 @@ impl Engine {
         Some(Standing {
             stage: incident.is_working().then_some(incident.drain.stage),
             waits_for: self.memory.slot.waits_for().to_vec(),
-            report: incident.report(clock, incident.schedule(&self.rules, &self.memory.notices.standing).deadline()),
+            report: incident.report(clock, incident.schedule(&self.rules, clock.moment).deadline()),
         })
     }
 
@@ -199,7 +199,7 @@ impl Engine {
         match event {
             Event::Pods(change) if self.following => incident.drain.pods.see(step, change),
             Event::Evicted { uid, result } => {
-                let schedule = incident.schedule(&self.rules, &self.memory.notices.standing);
+                let schedule = incident.schedule(&self.rules, step.now);
                 incident.drain.pods.evicted(step, &self.rules, &schedule, &uid, result);
             }
             Event::Deleted { uid, result } => incident.drain.pods.deleted(step, &uid, result),
@@ -297,7 +297,7 @@ impl Engine {
         let copies = |live: &[&mut Notice]| live.iter().map(|notice| (**notice).clone()).collect::<Vec<_>>();
         let strongest = live.iter().map(|notice| notice.response).max();
         if let Some(incident) = incident {
-            incident.note_withdrawals(step, &copies(&live));
+            incident.note_changes(step, &copies(&live));
         }
         let closed = incident
             .take_if(|incident| strongest < Some(incident.response))
@@ -314,7 +314,7 @@ impl Engine {
         }
         let live = copies(&live);
         if let Some(incident) = incident {
-            incident.note_withdrawals(step, &live);
+            incident.note_changes(step, &live);
         }
         if closed.is_some() {
             self.follow(step, false);

@@ -2,13 +2,15 @@
 
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 use super::{Moment, secs};
 
 /// Under this much time, refusals are probed each second and nothing optional is waited for.
 const NEAR: Duration = secs(300);
 
 /// The time from a notice to its deadline.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Window {
     pub since: Moment,
     pub deadline: Moment,

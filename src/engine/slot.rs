@@ -108,8 +108,8 @@ impl Slot {
             (Err(Failure::Conflict), _) => {
                 // Widens fast: a whole node group draws its tickets in the same second. Those who
                 // have a place hold the line up, so they come back sooner.
-                let first = if self.place.is_some() { 40 } else { 500 };
-                let window = Duration::from_millis(first * 3u64.pow(talk.call.failures().min(5))).min(secs(6));
+                let (first, factor, longest) = if self.place.is_some() { (40, 3u64, 6) } else { (500, 5, 60) };
+                let window = Duration::from_millis(first * factor.pow(talk.call.failures().min(5))).min(secs(longest));
                 talk.call.retry_at(step.now + step.jitter(window, 1.0));
                 talk.view = None;
             }
@@ -238,9 +238,9 @@ impl Slot {
             self.talk.waits_for = Some(holders);
         }
         self.talk.call.succeeded();
-        let watch = ahead < WATCH_WITHIN + fleet.max_concurrent.min(5) as u64;
+        let watch = ahead < WATCH_WITHIN + fleet.next_round();
         self.talk.next_read = (!watch).then(|| {
-            let interval = self.talk.waiter.poll_interval(step.now, ahead);
+            let interval = self.talk.waiter.poll_interval(step.now, fleet, ahead);
             step.now + step.jitter(interval, 0.2)
         });
         if !step.reached(self.talk.next_read) && !watch {

@@ -9,7 +9,10 @@ use super::{Fleet, Line, Moment, Step, secs};
 
 /// Three missed renewals, and some time for the last to arrive.
 const HOLDER_DEAD: Duration = secs(50);
-const LONGEST_POLL: Duration = secs(300);
+/// What a turn is taken to last is kept within these, or one stuck holder would put the line to sleep.
+const SHORTEST_TURN: Duration = Duration::from_millis(100);
+const LONGEST_TURN: Duration = secs(60);
+const LONGEST_POLL: Duration = secs(3600);
 
 #[derive(Debug, Default)]
 pub struct Waiter {
@@ -70,9 +73,13 @@ impl Waiter {
 
     /// Half the time that the turn is expected to take to come, so the polls grow with the
     /// logarithm of the line's length.
-    pub fn poll_interval(&mut self, now: Moment, ahead: u64) -> Duration {
+    pub fn poll_interval(&mut self, now: Moment, fleet: &Fleet, ahead: u64) -> Duration {
         let (began, ahead_then) = *self.began.get_or_insert((now, ahead));
-        let pace = now.since(began).as_secs_f64() / ahead_then.saturating_sub(ahead).max(1) as f64;
-        Duration::from_secs_f64(ahead as f64 * (pace / 2.0).clamp(0.03, 2.0)).clamp(secs(1), LONGEST_POLL)
+        let slots = fleet.slots() as f64;
+        // Hopeful: as if every holder were about to leave.
+        let turn = now.since(began).as_secs_f64() / (ahead_then.saturating_sub(ahead) as f64 / slots + 1.0);
+        let rounds = ahead.saturating_sub(fleet.next_round()) as f64 / slots;
+        let turn = turn.clamp(SHORTEST_TURN.as_secs_f64(), LONGEST_TURN.as_secs_f64());
+        Duration::from_secs_f64(rounds * turn / 2.0).clamp(secs(1), LONGEST_POLL)
     }
 }

@@ -48,12 +48,14 @@ fn cost(contenders: u64, limit: u64) -> (f64, f64, f64) {
 fn turn_costs_few_requests_and_writes_however_long_the_line() {
     let sizes = std::env::var("DRAINLOCK_CONTENDERS").map_or(vec![20, 200], |size| vec![size.parse().unwrap()]);
     let mut over = false;
-    for (contenders, limit) in sizes.into_iter().flat_map(|size| [1, 5, 20].map(|limit| (size, limit))) {
+    let cases = sizes.into_iter().flat_map(|size| [1, 5, 20].map(|limit| (size, limit)));
+    // More rounds than this take minutes to model.
+    for (contenders, limit) in cases.filter(|(size, limit)| size / limit <= 1000) {
         let (requests, writes, time) = cost(contenders, limit);
         println!(
             "{contenders} contenders, {limit} at a time: {requests:.1} requests, {writes:.1} writes, {time:.2} × time"
         );
-        over |= requests > 25.0 || writes > 10.0;
+        over |= requests > 25.0 || writes > 10.0 || time > 1.5;
     }
-    assert!(!over, "a turn may cost 25 requests and 10 writes");
+    assert!(!over, "a turn may cost 25 requests and 10 writes, and slots must not stand idle");
 }

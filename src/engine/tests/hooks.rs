@@ -106,6 +106,21 @@ fn lasting_throttling_drains_before_the_hook_expires() {
 }
 
 #[test]
+fn hook_that_is_found_late_gets_max_wait_from_then() {
+    let machine =
+        machine([pod("web").blocked().grace(10)]).hook("drainlock", 300).rules(|rules| rules.max_wait = secs(40));
+    let world = machine.at(0, throttled(60)).at(0, TERMINATE).run(200);
+    assert_eq!(world.told("web"), Some((said!(world, Record::HooksFound { .. })[0] + 25, 10)));
+}
+
+#[test]
+fn hook_that_expired_while_the_daemon_was_down_leaves_the_deadline_to_the_power_key() {
+    let machine = hooked([pod("web").blocked()]).at(10, throttled(999)).at(10, Twist::Kill(Some(secs(112))));
+    // The hook expires at 120 s, and EC2 presses the key at 125 s.
+    assert_eq!(machine.run(300).told("web"), Some((210, 30)));
+}
+
+#[test]
 fn throttled_completion_is_retried() {
     let world = hooked([pod("web")]).at(1, throttled(10)).run(60);
     assert!(matches!(world.completed(), Some(11..=24)));

@@ -12,6 +12,7 @@ mod notices;
 mod restarts;
 mod rollouts;
 mod shutdown;
+mod simulation;
 mod slots;
 mod stages;
 

@@ -45,6 +45,19 @@ fn later_layers_share_the_first_ones_clock() {
 }
 
 #[test]
+fn later_layer_with_little_time_still_gets_the_pods_warned() {
+    let world = machine([pod("web").blocked()]).at(0, POWER_KEY).at(40, reboot(5)).run(200);
+    assert_eq!(world.told("web"), Some((41, 1)));
+}
+
+#[test]
+fn drain_given_up_for_a_shutdown_goes_on_for_the_notice_that_outlives_it() {
+    let machine = machine([pod("web")]).at(0, api_silent(30)).at(0, spot(120)).at(0, reboot(300));
+    let world = machine.at(17, shutdown(ShutdownSign::Cancelled)).run(200);
+    assert_eq!(world.endings(), [(15, Outcome::Unreachable), (33, Outcome::Drained)]);
+}
+
+#[test]
 fn nothing_to_drain_lets_go_at_once() {
     let cases = [
         (Some(Failure::NoKubeconfig), Outcome::NoNode),

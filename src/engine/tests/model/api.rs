@@ -44,7 +44,7 @@ impl Machine {
             Some(fault) => fault.reply(&action),
         };
         let at = shared.hop() + fault.map(|fault| fault.delay(&mut shared.rng)).unwrap_or_default();
-        shared.plan(at, self.index, Due::Deliver { life, event });
+        shared.plan(at, self.index, Due::Deliver { life, event: Box::new(event) });
     }
 
     fn answer(&mut self, shared: &mut Shared, action: &Action) -> Event {
@@ -137,6 +137,6 @@ impl Machine {
     /// A watch keeps its order, but may lead or trail the reply to the request that it reflects.
     fn stream(&mut self, shared: &mut Shared, event: Event) {
         self.daemon.streamed = self.daemon.streamed.max(shared.hop());
-        shared.plan(self.daemon.streamed, self.index, Due::Deliver { life: self.daemon.life, event });
+        shared.plan(self.daemon.streamed, self.index, Due::Deliver { life: self.daemon.life, event: Box::new(event) });
     }
 }

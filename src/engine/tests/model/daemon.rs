@@ -159,11 +159,11 @@ impl Machine {
             Action::FollowSlots(false) => drop(shared.slot_watchers.remove(&index)),
             Action::RunCommands { timing, until } if shared.now + self.commands_take < until => {
                 let event = Event::CommandsDone(timing);
-                shared.plan(shared.now + self.commands_take, index, Due::Deliver { life, event });
+                shared.plan(shared.now + self.commands_take, index, Due::Deliver { life, event: Box::new(event) });
             }
             Action::RunCommands { .. } | Action::StopCommands => {}
             Action::Flush if self.reports_hang => {}
-            Action::Flush => shared.plan(soon, index, Due::Deliver { life, event: Event::Flushed }),
+            Action::Flush => shared.plan(soon, index, Due::Deliver { life, event: Box::new(Event::Flushed) }),
             Action::Hold(hold) => {
                 self.daemon.hold = Some(hold);
                 if matches!(hold, Hold::LetGo { .. }) {

@@ -148,7 +148,7 @@ impl Machine {
             Due::Start if !self.off && self.daemon.engine.is_none() => self.start(shared),
             Due::Step => self.step_if_due(shared),
             Due::Serve { life, action } => self.serve(shared, life, action),
-            Due::Deliver { life, event } if life == self.daemon.life => self.deliver(shared, event),
+            Due::Deliver { life, event } if life == self.daemon.life => self.deliver(shared, *event),
             Due::List { watch } if watch == self.daemon.watch => self.list(shared),
             Due::PodExits(uid) => self.pod_exits(shared, &uid, false),
             Due::Replaced(budget) => self.budgets.get_mut(budget).unwrap().allowed += 1,

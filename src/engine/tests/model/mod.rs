@@ -50,7 +50,7 @@ enum Due {
     Start,
     Step,
     Serve { life: u32, action: Action },
-    Deliver { life: u32, event: Event },
+    Deliver { life: u32, event: Box<Event> },
     List { watch: u32 },
     PodExits(String),
     Replaced(&'static str),
@@ -181,6 +181,7 @@ impl World {
                 Entry::Event(event) => format!("< {event:?}"),
                 Entry::Action(action) => format!("> {action:?}"),
                 Entry::Record(record) => format!("= {record:?}"),
+                Entry::Fault(service, fault) => format!("? {service:?}: {fault:?}"),
                 other => format!("  {other:?}"),
             };
             format!("{second:9.3} node-{machine} {entry:.240}\n")

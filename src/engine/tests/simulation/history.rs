@@ -1,0 +1,213 @@
+//! Draws a history from a seed: a storm, a calm in which all must settle, then the end of every notice.
+
+use fastrand::Rng;
+
+use super::*;
+
+/// Notices, faults and everything else that is scripted fall within this many seconds.
+const STORM: u64 = 150;
+const BUDGETS: [&str; 2] = ["web", "db"];
+
+pub struct History {
+    pub world: World,
+    /// When the notices that still stand are withdrawn.
+    pub finale: Moment,
+    pub end: Moment,
+}
+
+struct Dice(Rng);
+
+impl Dice {
+    fn one_in(&mut self, count: u32) -> bool {
+        self.0.u32(..count) == 0
+    }
+
+    fn pick<T: Clone>(&mut self, choices: &[T]) -> T {
+        choices[self.0.usize(..choices.len())].clone()
+    }
+
+    /// The first choice three times in four.
+    fn mostly<T: Clone>(&mut self, usual: T, others: &[T]) -> T {
+        if self.one_in(4) { self.pick(others) } else { usual }
+    }
+
+    /// Often within milliseconds or seconds of `near`, where races are.
+    fn moment(&mut self, near: Moment) -> Moment {
+        let span = self.pick(&[60, 5_000, 60_000]);
+        (near + millis(self.0.u64(..span))).min(t(STORM))
+    }
+
+    fn workload(&mut self, name: &str) -> Workload {
+        let workload = pod(name).grace(self.pick(&[0, 5, 30, 30, 200])).takes(self.pick(&[0, 2, 2, 10, 25, 999]));
+        let priority = self.0.i32(0..3);
+        let workload = Workload { finalizer: self.one_in(10), ..workload.with(|pod| pod.priority = priority) };
+        let workload = if self.one_in(4) { workload.volume(name, self.pick(&[0, 4, 999])) } else { workload };
+        match self.0.u32(..16) {
+            0..=3 => workload.under(self.pick(&BUDGETS)),
+            4 => workload.blocked(),
+            5 => workload.refused(self.pick(&[Refusal::OverlappingBudgets, Refusal::Webhook("strimzi".into())])),
+            6 => workload.of_daemon_set(),
+            7 => workload.labelled("job"),
+            8 => workload.labelled("agent"),
+            9 => workload.with(|pod| pod.tolerates_cordon = true),
+            _ => workload,
+        }
+    }
+
+    fn rules(&mut self) -> Rules {
+        let lesser = [Response::Notify, Response::Cordon];
+        Rules {
+            mode: if self.one_in(12) { self.pick(&[Mode::Observe, Mode::Teardown]) } else { Mode::Enforce },
+            margin: secs(self.mostly(5, &[0, 20])),
+            at_deadline: self.mostly(AtDeadline::Delete, &[AtDeadline::Leave]),
+            skip_pods: selector("app=agent"),
+            wait_for_pods: selector("app=job"),
+            volume_timeout: secs(self.mostly(10, &[0, 30])),
+            load_balancers: self.mostly(LoadBalancers::After, &[LoadBalancers::Before, LoadBalancers::Leave]),
+            load_balancer_delay: secs(self.mostly(0, &[5, 200])),
+            before_commands: secs(self.mostly(0, &[3, 60])),
+            after_commands: secs(self.mostly(0, &[3, 60])),
+            shutdown: self.mostly(Response::Drain, &[Response::Drain, Response::Notify, Response::Cordon]),
+            shutdown_budget: secs(self.mostly(60, &[10, 120])),
+            spot: self.mostly(Response::Drain, &[Response::Drain, Response::Cordon, Response::Ignore]),
+            rebalance: self.pick(&[Response::Notify, Response::Cordon, Response::Drain]),
+            maintenance: self.mostly(Response::Drain, &lesser),
+            lifecycle: self.mostly(Response::Drain, &[Response::Drain, Response::Notify, Response::Cordon]),
+            max_wait: secs(self.pick(&[40, 100])),
+            complete_delay: secs(self.mostly(0, &[20])),
+            ..rules()
+        }
+    }
+
+    fn machine(&mut self) -> Machine {
+        let pods: Vec<Workload> = (0..self.0.u32(..6)).map(|n| self.workload(&format!("app{n}"))).collect();
+        let mut machine = machine(pods).zone(self.pick(&["a", "b"]));
+        for name in BUDGETS {
+            machine = machine.budget(name, self.0.i32(0..=2), self.pick(&[1, 15]));
+        }
+        for (name, odds) in [("drainlock", 1), ("drainlock-2", 8), ("Terminate-LC-Hook", 4)] {
+            if self.one_in(odds) && !self.one_in(6) {
+                machine = machine.hook(name, if name == "drainlock" { self.pick(&[30, 120]) } else { 300 });
+            }
+        }
+        machine.rules = self.rules();
+        machine.commands_take = secs(self.pick(&[1, 10, 999]));
+        machine.reports_hang = self.one_in(8);
+        machine.absent = self.one_in(16).then(|| self.pick(&[Failure::NotFound, Failure::NoKubeconfig]));
+        let rights = ["DescribeLifecycleHooks", "RecordLifecycleActionHeartbeat", "CompleteLifecycleAction"];
+        machine.denied = self.one_in(8).then(|| self.pick(&rights));
+        if self.one_in(8) { machine.label(EXCLUDE_LABEL, "karpenter") } else { machine }
+    }
+
+    /// Each is a beginning, with what may follow it.
+    fn notices(&mut self, at: Moment) -> [Vec<Twist>; 5] {
+        let deadline = second(at) as i64 + self.pick(&[-5, 20, 60, 120]);
+        let unit_stop = shutdown(ShutdownSign::UnitStop { allowed: secs(90) });
+        let layers = [
+            vec![POWER_KEY, POWER_KEY, unit_stop.clone()],
+            vec![reboot(self.pick(&[5, 30, 300])), shutdown(ShutdownSign::Cancelled)],
+            vec![unit_stop],
+        ];
+        [
+            vec![TERMINATE],
+            self.pick(&layers),
+            vec![spot(deadline), self.mostly(POWER_KEY, &[Twist::Sign(Sign::Spot(None))])],
+            vec![maintenance(), NO_MAINTENANCE, maintenance()],
+            vec![REBALANCE, Twist::Sign(Sign::Rebalance(None))],
+        ]
+    }
+
+    fn crash(&mut self) -> Twist {
+        let down = millis(self.pick(&[100, 100, 2_000, 40_000]));
+        Twist::Crash(Crash { after_steps: self.0.u32(..12), progress: self.0.usize(..5), down })
+    }
+
+    fn mishaps(&mut self) -> Vec<Vec<Twist>> {
+        let service = self.mostly(Service::Kubernetes, &[Service::AutoScaling]);
+        let outage = Twist::Outage(service, self.pick(&Fault::ALL), secs(self.pick(&[2, 10, 40])));
+        let some_pod = format!("app{}", self.0.u32(..4));
+        let mode = self.pick(&["observe", "teardown"]);
+        vec![
+            vec![self.crash(), self.crash(), self.crash()],
+            vec![self.crash()],
+            vec![outage],
+            vec![Twist::Poll; 3],
+            vec![Twist::TouchNode; 3],
+            vec![Twist::ClockJump(self.0.i64(-300..=300)), Twist::Poll],
+            vec![arrive(self.workload("late")), arrive(self.workload("later"))],
+            vec![Twist::Cordon(true), Twist::Cordon(false)],
+            vec![Twist::ManualClaim(true), Twist::ManualClaim(false)],
+            vec![Twist::OpenBudget(self.pick(&BUDGETS))],
+            vec![self.pick(&[Twist::Finish(some_pod.clone()), Twist::KubeletKills(some_pod)])],
+            self.pick(&[
+                vec![Twist::ModeLabel(mode), Twist::ModeLabel("enforce")],
+                vec![Twist::DeleteNode],
+                vec![BOOT],
+                vec![Twist::Resume],
+                vec![Twist::Line("garbled")],
+            ]),
+        ]
+    }
+
+    fn script(&mut self, mut machine: Machine, in_fleet: bool, finale: Moment) -> Machine {
+        let first = t(10) + millis(self.0.u64(..if in_fleet { 3_000 } else { 1 }));
+        let notices = self.notices(first);
+        let (sure, odds) = if in_fleet { (0, 10) } else { (self.0.usize(..notices.len()), 3) };
+        let mut threads: Vec<(Moment, Vec<Twist>)> = Vec::new();
+        for (index, thread) in notices.into_iter().enumerate() {
+            if index == sure || self.one_in(odds) {
+                threads.push((if index == sure { first } else { self.moment(first) }, thread));
+            }
+        }
+        for thread in self.mishaps() {
+            if self.one_in(if in_fleet { 12 } else { 5 }) {
+                let near = self.mostly(first, &[t(1)]);
+                threads.push((self.moment(near), thread));
+            }
+        }
+        for (mut at, thread) in threads {
+            let length = self.0.usize(1..=thread.len());
+            for twist in thread.into_iter().take(length) {
+                let resumes = matches!(twist, Twist::Resume);
+                machine = machine.at_moment(at, twist);
+                at = self.moment(at);
+                if resumes {
+                    machine = machine.at_moment(at, Twist::Poll);
+                }
+            }
+        }
+        let withdrawals = [NO_MAINTENANCE, target(TargetState::InService)]
+            .into_iter()
+            .chain([Sign::Spot(None), Sign::Rebalance(None)].map(Twist::Sign));
+        for twist in withdrawals.chain([Twist::ManualClaim(false)]) {
+            machine = machine.at_moment(finale, twist);
+        }
+        machine.at_moment(finale + secs(50), BOOT)
+    }
+}
+
+impl History {
+    pub fn new(seed: u64) -> History {
+        let mut dice = Dice(Rng::with_seed(seed));
+        let count = if dice.one_in(10) { dice.0.u64(2..=4) } else { 1 };
+        // Time for each node in turn to be blocked until it yields.
+        let finale = t(STORM + 400 * count);
+        let mut machines = Vec::new();
+        for _ in 0..count {
+            let machine = dice.machine();
+            machines.push(dice.script(machine, count > 1, finale));
+        }
+        let mut world = World::new(machines, dice.0.u64(..));
+        if count > 1 || dice.one_in(4) {
+            let limits =
+                [("max-concurrent", ["1", "1", "2"]), ("max-zones", ["0", "0", "1"]), ("settle", ["", "", "9s"])];
+            let data = limits.map(|(key, values)| (key.to_owned(), dice.pick(&values).to_owned())).into();
+            world.shared.fleet = Ok(ConfigMap { version: "1".into(), data });
+        }
+        if dice.one_in(16) {
+            world.shared.slots = Err(Failure::Denied("forbidden".into()));
+        }
+        (world.shared.fault_rate, world.shared.calm_from) = (dice.pick(&[0.0, 0.0, 0.03, 0.3]), t(STORM));
+        History { world, finale, end: finale + secs(150) }
+    }
+}

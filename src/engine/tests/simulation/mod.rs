@@ -1,0 +1,83 @@
+//! Random histories, with the promises checked after every step. See docs/simulation.md.
+
+mod history;
+mod promises;
+mod witness;
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use history::History;
+use promises::Broken;
+use witness::Witness;
+
+use super::*;
+
+const HISTORIES: u64 = 10_000;
+/// Far more than any history needs, unless an engine spins.
+const MOST_HAPPENINGS: usize = 100_000;
+
+fn follow(History { world, finale, end }: &mut History) -> Result<(), Broken> {
+    let mut witnesses: Vec<Witness> = world.machines.iter().map(Witness::new).collect();
+    let mut read = 0;
+    for _ in 0..MOST_HAPPENINGS {
+        let next = world.next_moment().map_or(*end, |next| next.min(*end));
+        if next > world.shared.now {
+            for (witness, machine) in witnesses.iter().zip(&world.machines) {
+                promises::nothing_is_overdue(witness, machine, next, *finale)?;
+            }
+        }
+        if next == *end {
+            return witnesses
+                .iter()
+                .zip(&world.machines)
+                .try_for_each(|(it, machine)| promises::all_is_undone(it, machine));
+        }
+        world.advance();
+        for logged in &world.shared.log[read..] {
+            promises::entry_is_allowed(&witnesses, world, logged)?;
+            for (index, (witness, machine)) in witnesses.iter_mut().zip(&world.machines).enumerate() {
+                witness.see(machine, logged, logged.machine == index);
+            }
+        }
+        read = world.shared.log.len();
+    }
+    Err(Broken(5, "an engine spins".into()))
+}
+
+/// Why the history failed, if it did, and its timeline.
+fn replay(seed: u64, traced: bool) -> (Option<String>, World) {
+    let mut history = History::new(seed);
+    history.world.shared.traced = traced;
+    let failure = match catch_unwind(AssertUnwindSafe(|| follow(&mut history))) {
+        Ok(result) => result.err().map(|Broken(promise, how)| format!("promise {promise} is broken: {how}")),
+        Err(_) => Some("a panic".to_owned()),
+    };
+    (failure, history.world)
+}
+
+fn number(variable: &str) -> Option<u64> {
+    std::env::var(variable).ok().map(|text| text.parse().unwrap_or_else(|_| panic!("{variable} must be a number")))
+}
+
+#[test]
+fn random_histories_keep_the_promises() {
+    let count = number("DRAINLOCK_HISTORIES").unwrap_or(HISTORIES);
+    let first_to_fail = || {
+        let failures = (0..count).filter_map(|seed| Some((seed, replay(seed, false).0?))).take(20);
+        failures.inspect(|(seed, failure)| println!("seed {seed}: {failure}")).map(|(seed, _)| seed).min()
+    };
+    let Some(seed) = number("DRAINLOCK_SEED").or_else(first_to_fail) else { return };
+    let (failure, world) = replay(seed, true);
+    for machine in &world.machines {
+        println!("{}: {:?}", machine.node.name, machine.rules);
+    }
+    println!("{}", world.timeline());
+    drop(world);
+    assert_eq!(failure, None, "replay with DRAINLOCK_SEED={seed}");
+}
+
+#[test]
+fn same_seed_gives_the_same_history() {
+    let timelines = |seed| replay(seed, true).1.timeline();
+    assert!((0..10).all(|seed| timelines(seed) == timelines(seed) && timelines(seed) != timelines(seed + 1)));
+}

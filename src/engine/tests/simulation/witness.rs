@@ -1,0 +1,211 @@
+//! What one daemon has been told and has done, worked out from the log and the design alone, so that
+//! an error in the engine's own arithmetic cannot excuse itself.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use super::*;
+
+/// A fault can be felt for this long: the request times out, and the engine backs off.
+const AFTERMATH: Duration = secs(15);
+
+pub struct Heard {
+    pub since: Moment,
+    pub deadline: Option<Moment>,
+    /// Each deadline that it has named, with when it did.
+    named: Vec<(Moment, Moment)>,
+    pub response: Response,
+}
+
+/// What has been said and done since the incident opened.
+#[derive(Default)]
+pub struct Story {
+    pub draining: bool,
+    pub commands: Vec<Timing>,
+    /// How many pods the last summary counted as told to stop, and what it concluded.
+    pub summary: Option<(usize, Outcome)>,
+}
+
+#[derive(Default)]
+pub struct Witness {
+    pub live: BTreeMap<Kind, Heard>,
+    pub unannounced: BTreeSet<Kind>,
+    pub story: Story,
+    /// Since when the daemon runs.
+    pub up: Option<Moment>,
+    pub following: bool,
+    /// When the notices last changed, or work last stopped.
+    pub stirred: Moment,
+    /// Until when a fault or a crash excuses delay.
+    pub excused: Moment,
+    /// Until when Auto Scaling's failures may have made a hook's expiry the deadline.
+    pub hooks_excused: Moment,
+    /// From when until when the API server says nothing.
+    pub silence: Option<(Moment, Moment)>,
+    /// The modes that have ever been set for this node.
+    pub modes: BTreeSet<Mode>,
+    pub cordoned_by_another: bool,
+    pub excluded_by_another: bool,
+    /// Whether anything but a hook has ever called for a drain, or the line was tampered with.
+    pub may_skip_the_line: bool,
+    /// When the last requests were sent.
+    pub requests: Vec<Moment>,
+    pressed: bool,
+    let_go: bool,
+    spot_is_spent: bool,
+}
+
+impl Witness {
+    pub fn new(machine: &Machine) -> Witness {
+        Witness {
+            modes: [machine.rules.mode].into(),
+            excluded_by_another: machine.node.is_excluded(),
+            ..Witness::default()
+        }
+    }
+
+    pub fn strongest(&self) -> Response {
+        self.live.values().map(|heard| heard.response).max().unwrap_or(Response::Ignore)
+    }
+
+    /// The earliest of `end − min(reserve, half the time from notice to end)` over the notices' deadlines.
+    pub fn before_end(&self, rules: &Rules, reserve: Duration) -> Option<Moment> {
+        let named = self.live.values().flat_map(|heard| &heard.named);
+        named.map(|(since, deadline)| before_end(*since, *deadline, rules, reserve)).min()
+    }
+
+    /// The same, with the earliest deadline that a hook could have set.
+    pub fn earliest_before_end(&self, machine: &Machine, now: Moment, reserve: Duration) -> Option<Moment> {
+        let ours = machine.hooks.iter().any(|hook| hook.terms.name.starts_with("drainlock"));
+        let hooked = self.live.get(&Kind::Lifecycle).filter(|_| ours).map(|heard| {
+            let failing = now <= self.hooks_excused || machine.denied == Some("RecordLifecycleActionHeartbeat");
+            let wait = if failing { Duration::ZERO } else { machine.rules.max_wait };
+            before_end(heard.since, heard.since + wait, &machine.rules, reserve)
+        });
+        self.before_end(&machine.rules, reserve).into_iter().chain(hooked).min()
+    }
+
+    /// `own` is set if the entry is about this witness's machine.
+    pub fn see(&mut self, machine: &Machine, Logged { at, entry, .. }: &Logged, own: bool) {
+        let now = *at;
+        match entry {
+            Entry::Twist(Twist::Outage(Service::Kubernetes, fault, lasts)) => {
+                self.excused = self.excused.max(now + *lasts + AFTERMATH);
+                self.silence = matches!(fault, Fault::Dropped | Fault::Throttled).then_some((now, now + *lasts));
+            }
+            Entry::Twist(Twist::Line(_)) => self.may_skip_the_line = true,
+            _ if !own => {}
+            Entry::Twist(Twist::ModeLabel(mode)) => self.modes.extend(Mode::parse(mode)),
+            Entry::Twist(Twist::Cordon(cordon)) => self.cordoned_by_another = *cordon && machine.node.claims.is_empty(),
+            Entry::Twist(_) | Entry::Event(_) => {}
+            Entry::Heard(sign) => self.hear(machine, now, sign),
+            Entry::Resumed => {
+                self.spot_is_spent |= self.live.contains_key(&Kind::Spot);
+                self.live.retain(|kind, _| *kind == Kind::Shutdown);
+                for heard in self.live.values_mut() {
+                    (heard.since, heard.named) = (now, heard.deadline.map(|at| (now, at)).into_iter().collect());
+                }
+                self.unannounced = self.live.keys().copied().collect();
+                // The restore waits for the sources.
+                self.stirred = now + secs(60);
+            }
+            Entry::Fault(Service::Kubernetes, _) => self.excused = self.excused.max(now + AFTERMATH),
+            Entry::Fault(Service::AutoScaling, _) => self.hooks_excused = now + secs(300),
+            Entry::Started if self.up.is_none() && now >= t(0) => {
+                (self.up, self.excused) = (Some(now), self.excused.max(now + secs(2)));
+            }
+            Entry::Started => (self.up, self.stirred) = (Some(now), now),
+            Entry::Died => (self.up, self.following, self.requests) = (None, false, Vec::new()),
+            Entry::PoweredOff => (self.live, self.pressed, self.let_go, self.spot_is_spent) = Default::default(),
+            Entry::Action(action) => self.see_action(now, action),
+            Entry::Record(record) => self.see_record(record),
+        }
+    }
+
+    fn see_action(&mut self, now: Moment, action: &Action) {
+        match action {
+            Action::Follow(follow) => (self.following, self.stirred) = (*follow, self.stirred.max(now)),
+            Action::RunCommands { timing, .. } => self.story.commands.push(*timing),
+            _ => {}
+        }
+        if Service::of(action) == Some(Service::Kubernetes) {
+            self.requests.retain(|sent| now < *sent + secs(10));
+            self.requests.push(now);
+        }
+    }
+
+    fn see_record(&mut self, record: &Record) {
+        match record {
+            Record::Noticed { notice, opens, .. } => {
+                self.unannounced.remove(&notice.kind);
+                if *opens {
+                    self.story = Story::default();
+                }
+            }
+            Record::Draining { .. } => self.story.draining = true,
+            Record::Ended(report) => self.story.summary = report.outcome.map(|outcome| (told(report), outcome)),
+            Record::LetGo => self.let_go = true,
+            _ => {}
+        }
+    }
+
+    fn hear(&mut self, machine: &Machine, now: Moment, sign: &Sign) {
+        let rules = &machine.rules;
+        let within = |allowed: Duration| Some((rules.shutdown, Some(now + allowed.min(rules.shutdown_budget))));
+        let notice = match sign {
+            Sign::Shutdown(ShutdownSign::NotPreparing) => return,
+            Sign::Shutdown(ShutdownSign::Cancelled) if self.pressed && !self.let_go => return,
+            Sign::Shutdown(ShutdownSign::Cancelled) => {
+                (self.pressed, self.let_go) = (false, false);
+                None
+            }
+            Sign::Shutdown(ShutdownSign::PowerKey) => {
+                self.pressed = true;
+                within(Duration::MAX)
+            }
+            Sign::Shutdown(ShutdownSign::Preparing { allowed, .. } | ShutdownSign::UnitStop { allowed }) => {
+                within(*allowed)
+            }
+            Sign::Spot(Some(_)) if self.spot_is_spent || self.live.contains_key(&Kind::Spot) => return,
+            Sign::Spot(Some(spot)) => {
+                let named = spot.time.map(|time| machine.clock(now).moment_of(time)).filter(|at| *at > now);
+                Some((rules.spot, named.or(Some(now + secs(30)))))
+            }
+            Sign::Lifecycle(Some(TargetState::Terminated)) => Some((rules.lifecycle, None)),
+            Sign::Maintenance(events) if !events.is_empty() => Some((rules.maintenance, None)),
+            Sign::Rebalance(Some(_)) => Some((rules.rebalance, None)),
+            _ => None,
+        };
+        let (kind, strongest) = (sign.kind(), self.strongest());
+        match (notice, self.live.get_mut(&kind)) {
+            (Some((_, deadline)), Some(heard)) if deadline < heard.deadline => {
+                heard.deadline = deadline;
+                heard.named.extend(deadline.map(|at| (now, at)));
+            }
+            (Some((response, deadline)), None) => {
+                let named = deadline.map(|at| (now, at)).into_iter().collect();
+                self.live.insert(kind, Heard { since: now, deadline, named, response });
+                self.unannounced.insert(kind);
+                self.may_skip_the_line |= kind != Kind::Lifecycle;
+            }
+            (None, Some(_)) => {
+                self.live.remove(&kind);
+                self.stirred = self.stirred.max(now);
+                // What remains of an incident that has lost its strongest notice is a new one.
+                if self.strongest() < strongest {
+                    self.unannounced = self.live.keys().copied().collect();
+                }
+            }
+            (Some(_), Some(_)) | (None, None) => {}
+        }
+    }
+}
+
+pub fn told(report: &Report) -> usize {
+    report.pods.iter().filter(|pod| pod.evicted.or(pod.forced).is_some()).count()
+}
+
+fn before_end(since: Moment, deadline: Moment, rules: &Rules, reserve: Duration) -> Moment {
+    let end = deadline - rules.margin.min(deadline.since(since) / 2);
+    end - reserve.min(end.since(since) / 2)
+}
