@@ -1,0 +1,48 @@
+"""Evictions that are refused: each cause is named, and probed with one pod."""
+
+import time
+
+from testbed.admission import NAME
+from testbed.instance import pods_of
+
+
+def test_six_pods_under_one_budget_cost_one_probe_a_second(instance, cluster):
+    pods = [instance.add_pod(f"web-{number}", app="web") for number in range(6)]
+    cluster.add_budget("web", min_available=6)
+    instance.imds.spot(120)
+    instance.start()
+    for pod in pods:
+        instance.wait_until_blocked(pod)
+
+    since = time.time()
+    instance.wait_for_polls(5)
+    probes = [request for request in instance.evictions() if request.time > since]
+    assert 2 <= len(probes) <= time.time() - since + 2
+    assert {probe.code for probe in probes} == {429}
+    assert instance.daemon.log.count("is blocked by") == 6
+
+    instance.unblock("web")
+    assert instance.wait_for_end()["outcome"] == "drained"
+    assert instance.deletions() == []
+
+
+def test_webhook_denial_and_overlapping_budgets_are_refusals_not_outages(
+    instance, cluster, admission
+):
+    kafka, doubly = instance.add_pod("kafka"), instance.add_blocked_pod("doubly")
+    cluster.add_budget("second", app="doubly", min_available=0)
+    admission.denied.add("kafka")
+    instance.imds.spot(120)
+    instance.start()
+    instance.wait_until_blocked(kafka)
+    instance.wait_until_blocked(doubly)
+    assert {request.code for request in instance.evictions()} == {500}
+
+    admission.denied.clear()
+    instance.unblock("doubly")
+    pods = pods_of(instance.wait_for_end())
+
+    assert pods["kafka"]["refused_by"] == f"webhook {NAME}"
+    assert pods["doubly"]["refused_by"] == "overlapping budgets"
+    assert kafka.reason == doubly.reason == "EvictionByEvictionAPI"
+    assert "held up" not in instance.daemon.log

@@ -1,0 +1,101 @@
+"""A validating admission webhook that the real API server asks about evictions."""
+
+import base64
+import contextlib
+import json
+import ssl
+import threading
+from collections.abc import Iterator
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+import pytest
+
+from testbed.api import ApiError, Json
+from testbed.certificates import Authority
+from testbed.cluster import Cluster
+from testbed.waiting import wait_until
+
+NAME = "drain-cleaner.testbed.invalid"
+_PROBE = "is-the-webhook-in-force"
+
+
+class Admission(ThreadingHTTPServer):
+    """Denies the pods in `denied` with a 500, as Strimzi does. Answers only while `open` is set."""
+
+    request_queue_size = 64
+
+    def __init__(self, directory: Path) -> None:
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.denied: set[str] = set()
+        self.asked: list[str] = []
+        self.open = threading.Event()
+        self.open.set()
+        self._authority = Authority(directory)
+        tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        tls.load_cert_chain(*self._authority.issue("/CN=webhook", "subjectAltName=IP:127.0.0.1"))
+        self.socket = tls.wrap_socket(self.socket, server_side=True, do_handshake_on_connect=False)
+
+    def register(self, cluster: Cluster) -> None:
+        """For the test's namespace. Returns once the API server has begun to ask."""
+        authority = base64.b64encode(self._authority.certificate.read_bytes()).decode()
+        rule = {"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"]}
+        webhook = {
+            "name": NAME,
+            "clientConfig": {"url": f"https://127.0.0.1:{self.server_port}", "caBundle": authority},
+            "rules": [rule | {"resources": ["pods/eviction"]}],
+            "namespaceSelector": {
+                "matchLabels": {"kubernetes.io/metadata.name": cluster.namespace}
+            },
+            "admissionReviewVersions": ["v1"],
+            "sideEffects": "None",
+        }
+        cluster.create(
+            {
+                "apiVersion": "admissionregistration.k8s.io/v1",
+                "kind": "ValidatingWebhookConfiguration",
+                "metadata": {"name": cluster.namespace},
+                "webhooks": [webhook],
+            }
+        )
+
+        def is_asked() -> bool:
+            eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": _PROBE}}
+            with contextlib.suppress(ApiError):
+                cluster.api.call("POST", f"{cluster.pods_path}/{_PROBE}/eviction", eviction)
+            return bool(self.asked)
+
+        wait_until(is_asked, 30, "the webhook to be in force")
+        self.asked.clear()
+
+    def review(self, request: Json) -> Json:
+        self.asked.append(request["name"])
+        self.open.wait()
+        if request["name"] not in self.denied:
+            return {"uid": request["uid"], "allowed": True}
+        status = {"code": 500, "message": "The pod will be rolled by its operator"}
+        return {"uid": request["uid"], "allowed": False, "status": status}
+
+
+class _Handler(BaseHTTPRequestHandler):
+    server: Admission
+
+    def do_POST(self) -> None:
+        review = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        review["response"] = self.server.review(review.pop("request"))
+        body = json.dumps(review).encode()
+        self.send_response_only(200)
+        self.send_header("Content-Type", "application/json")
+        self.send_header("Content-Length", str(len(body)))
+        self.end_headers()
+        self.wfile.write(body)
+
+
+@pytest.fixture
+def admission(cluster: Cluster, tmp_path: Path) -> Iterator[Admission]:
+    with Admission(tmp_path) as webhook:
+        threading.Thread(target=webhook.serve_forever, args=(0.05,), daemon=True).start()
+        webhook.register(cluster)
+        yield webhook
+        webhook.open.set()
+        webhook.shutdown()
