@@ -1,0 +1,5 @@
+"""Fixtures for tests on a real node."""
+
+from testbed.node_fixtures import boot, staged_drainlock, workloads
+
+__all__ = ["boot", "staged_drainlock", "workloads"]

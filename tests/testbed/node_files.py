@@ -1,0 +1,106 @@
+"""The files that turn the cached image into one test's node."""
+
+import io
+import json
+import re
+import shutil
+import tarfile
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from testbed.paths import ROOT, drainlock_binary
+from testbed.process import run
+
+KUBECONFIG = "/var/lib/kubelet/kubeconfig"
+_LIBRARIES = "/usr/lib/testbed"
+
+
+@dataclass(frozen=True)
+class Link:
+    target: str
+
+
+# Paths in the guest, each with its text or with where it points.
+Files = Mapping[str, str | Link]
+
+DBUS_BROKER: Files = {
+    "/etc/systemd/system/dbus.service": Link("/usr/lib/systemd/system/dbus-broker.service")
+}
+NO_CONTAINERS: Files = {
+    f"/etc/systemd/system/{unit}.service": Link("/dev/null")
+    for unit in ("containerd", "kubelet", "testbed-image")
+}
+
+
+def stage_drainlock(directory: Path) -> Path:
+    """`make install` the binary under test into a directory, with its unit enabled."""
+    run("make", "-C", ROOT, "install", f"DESTDIR={directory}", f"BINARY={drainlock_binary()}")
+    wants = directory / "etc/systemd/system/multi-user.target.wants"
+    wants.mkdir(parents=True)
+    (wants / "drainlock.service").symlink_to("/usr/lib/systemd/system/drainlock.service")
+
+    binary = directory / "usr/bin/drainlock"
+    run("strip", binary)
+    # It was linked against this machine's glibc, which may be newer than the guest's.
+    libraries = directory / _LIBRARIES.lstrip("/")
+    libraries.mkdir()
+    for library in re.findall(r"(/\S+) \(0x", run("ldd", binary)):
+        shutil.copy(library, libraries)
+    run("patchelf", "--set-interpreter", f"{_LIBRARIES}/ld-linux-x86-64.so.2", binary)
+    run("patchelf", "--force-rpath", "--set-rpath", _LIBRARIES, binary)
+    return directory
+
+
+def kubelet(node: str, graceful_shutdown: bool) -> dict[str, str]:
+    config = {
+        "apiVersion": "kubelet.config.k8s.io/v1beta1",
+        "kind": "KubeletConfiguration",
+        "cgroupDriver": "systemd",
+        "containerRuntimeEndpoint": "unix:///run/containerd/containerd.sock",
+        "makeIPTablesUtilChains": False,
+        "enableServer": False,
+        "localStorageCapacityIsolation": False,
+    }
+    if graceful_shutdown:
+        # As EKS sets it.
+        config |= {"shutdownGracePeriod": "150s", "shutdownGracePeriodCriticalPods": "30s"}
+    return {
+        "/var/lib/kubelet/config.yaml": json.dumps(config),
+        # Without an initramfs the root's device goes by this name, which kubelet looks up.
+        "/etc/tmpfiles.d/root.conf": "L /dev/root - - - - nvme0n1\n",
+        "/etc/default/kubelet": f"KUBELET_ARGS=--hostname-override={node}\n",
+    }
+
+
+def aws_endpoints(imds: str, aws: str) -> dict[str, str]:
+    """Points the unit, and commands run in the guest, away from the real AWS addresses."""
+    variables = f"AWS_EC2_METADATA_SERVICE_ENDPOINT={imds}\nAWS_ENDPOINT_URL={aws}\n"
+    return {
+        "/etc/default/testbed": variables,
+        "/etc/systemd/system/drainlock.service.d/testbed.conf": (
+            "[Service]\nEnvironmentFile=/etc/default/testbed\n"
+        ),
+    }
+
+
+def pack(archive: Path, staged: Path | None, files: Files) -> None:
+    """Write the tar file that the guest unpacks over its root."""
+    with tarfile.open(archive, "w", format=tarfile.GNU_FORMAT) as tar:
+        for top in staged.iterdir() if staged else []:
+            tar.add(top, top.name, filter=_owned_by_root)
+        for path, content in files.items():
+            member = tarfile.TarInfo(path.lstrip("/"))
+            if isinstance(content, Link):
+                member.type, member.linkname = tarfile.SYMTYPE, content.target
+                tar.addfile(member)
+            else:
+                member.size = len(content.encode())
+                member.mode = 0o755 if content.startswith("#!") else 0o644
+                tar.addfile(member, io.BytesIO(content.encode()))
+
+
+def _owned_by_root(member: tarfile.TarInfo) -> tarfile.TarInfo:
+    member.uid = member.gid = 0
+    member.uname = member.gname = "root"
+    return member

@@ -1,0 +1,105 @@
+"""Real containers that call back, to show what they really got."""
+
+import time
+from dataclasses import dataclass
+
+from testbed.api import Json
+from testbed.cluster import Cluster
+from testbed.control_plane import HOST_FROM_GUEST
+from testbed.http_standin import HttpReply, HttpRequest, HttpStandIn
+from testbed.manifests import IMAGE, controller
+from testbed.pretend_kubelet import PodRecord
+from testbed.waiting import wait_until
+
+_SCRIPT = """
+say() {{ wget -q -O /dev/null {url}/$POD_UID/$1; }}
+trap 'trap "" TERM; say told; sleep {seconds}; say finished; exit' TERM
+say started
+while :; do sleep 3600 & wait; done
+"""
+
+# The main scenario, in seconds.
+WEB_WORK = 5
+STUBBORN_WORK = 4
+STUBBORN_GRACE = 30
+
+
+@dataclass
+class Life:
+    """When a container first called back with each, by time.time()."""
+
+    started: float | None = None
+    told: float | None = None  # it got SIGTERM
+    finished: float | None = None  # it did all of its shutdown work
+
+
+class Workloads(HttpStandIn):
+    def __init__(self) -> None:
+        super().__init__()
+        self._lives: dict[str, Life] = {}
+
+    def spec(self, seconds: float) -> Json:
+        """The `spec=` of a pod that has so many seconds of work to do after SIGTERM."""
+        script = _SCRIPT.format(url=self.url.replace("127.0.0.1", HOST_FROM_GUEST), seconds=seconds)
+        container = {
+            "name": "main",
+            "image": IMAGE,
+            "imagePullPolicy": "Never",
+            "command": ["sh", "-c", script],
+            "env": [{"name": "POD_UID", "valueFrom": {"fieldRef": {"fieldPath": "metadata.uid"}}}],
+        }
+        return {"hostNetwork": True, "enableServiceLinks": False, "containers": [container]}
+
+    def life(self, pod: PodRecord) -> Life:
+        """It keeps itself current."""
+        return self._lives.setdefault(pod.uid, Life())
+
+    def wait_until_running(self, *pods: PodRecord) -> None:
+        """A pod is Ready a little before its shell has set the trap, or a little after."""
+
+        def running() -> bool:
+            return all(pod.ready_at and self.life(pod).started for pod in pods)
+
+        wait_until(running, 300, f"{', '.join(pod.name for pod in pods)} to run", 0.25)
+
+    def answer(self, request: HttpRequest) -> HttpReply:
+        _, uid, event = request.path.split("/")
+        life = self._lives.setdefault(uid, Life())
+        setattr(life, event, getattr(life, event) or time.time())
+        return HttpReply(200)
+
+
+@dataclass(frozen=True)
+class Scene:
+    """The pods of the main scenario."""
+
+    web: list[PodRecord]  # two, under a one-at-a-time budget
+    stubborn: PodRecord  # its budget never opens
+    agent: PodRecord  # of a DaemonSet
+
+    @property
+    def drained(self) -> list[PodRecord]:
+        return [*self.web, self.stubborn]
+
+
+def set_scene(cluster: Cluster, workloads: Workloads, node: str) -> Scene:
+    """Put the main scenario on the cluster's only node, and add a node for the replacements."""
+    spec = workloads.spec(STUBBORN_WORK)
+    stubborn = cluster.add_pod("stubborn", node, wait=False, grace=STUBBORN_GRACE, spec=spec)
+    # Not by add_deployment, whose polling would take processor time from the emulated node.
+    for manifest in (
+        controller("DaemonSet", "agent", {}, {"spec": workloads.spec(0)}),
+        controller(
+            "Deployment", "web", {"replicas": 2}, {"grace": 20, "spec": workloads.spec(WEB_WORK)}
+        ),
+    ):
+        manifest["metadata"]["namespace"] = cluster.namespace
+        cluster.create(manifest)
+    wait_until(lambda: len(cluster.records()) == 4, 60, "the pods to be scheduled")
+    agent, _, *web = sorted(cluster.records(), key=lambda pod: pod.name)
+    scene = Scene(web, stubborn, agent)
+    workloads.wait_until_running(*scene.drained, scene.agent)
+    cluster.add_node()
+    cluster.add_budget("web", max_unavailable=1)
+    cluster.add_budget("stubborn", min_available=1)
+    return scene
