@@ -1,11 +1,12 @@
 //! `drainlock drain`: a rollout over the nodes' own engines.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use anyhow::Context as _;
+use anyhow::{Context as _, bail};
 use clap::Args;
 use futures::{StreamExt, TryStreamExt, stream};
+use serde_json::json;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc;
 
@@ -14,8 +15,8 @@ use super::targets::Targets;
 use super::{Verdict, duration};
 use crate::cluster::{Cluster, NodeApi};
 use crate::context::Context;
-use crate::engine::rollout::{Input, Order, Plan, Rollout};
-use crate::engine::{Engine, Event, Sign, secs};
+use crate::engine::rollout::{Input, Order, Plan, Rollout, Stop};
+use crate::engine::{Engine, Event, Node, Pod, Rules, Sign, secs};
 use crate::host::{self, clock};
 use crate::report::Reporter;
 use crate::runner::{self, Ports, Runner};
@@ -56,13 +57,16 @@ pub struct Arguments {
 pub async fn run(context: Context, arguments: Arguments) -> Verdict {
     arguments.targets.refuse_blank_selector()?;
     let mut display = Display::new(arguments.json);
-    let (cluster, mut runner, mut rollout) =
-        prepare(context, &arguments).await.inspect_err(|error| display.fail_early(error))?;
     let (sender, mut receiver) = mpsc::unbounded_channel();
     for kind in [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup()] {
         let (mut signals, sender) = (signal(kind)?, sender.clone());
         tokio::spawn(async move { while signals.recv().await.is_some() && sender.send(Input::Interrupted).is_ok() {} });
     }
+    let prepared = tokio::select! {
+        prepared = prepare(context, &arguments) => prepared,
+        _ = receiver.recv() => Err(Stop::Interrupted.into()),
+    };
+    let (cluster, mut runner, mut rollout) = prepared.inspect_err(|error| display.fail_early(error))?;
 
     let mut inputs = Vec::new();
     loop {
@@ -122,7 +126,8 @@ async fn prepare(mut context: Context, arguments: &Arguments) -> anyhow::Result<
         let pods = apis[&node.name].pods().await.with_context(|| format!("cannot list the pods of {}", node.name))?;
         anyhow::Ok((node, pods))
     });
-    let nodes = listing.buffered(LISTS_AT_ONCE).try_collect().await?;
+    let nodes: Vec<_> = listing.buffered(LISTS_AT_ONCE).try_collect().await?;
+    require_rights(&cluster, &rules, &nodes).await?;
     let plan = Plan {
         parallel: arguments.parallel.into(),
         timeout: *timeout,
@@ -132,6 +137,27 @@ async fn prepare(mut context: Context, arguments: &Arguments) -> anyhow::Result<
         keep_cordoned: *keep_cordoned,
     };
     Ok((cluster, runner, Rollout::new(plan, &rules, nodes, clock::now().moment)))
+}
+
+/// An engine retries a refusal, which here would last until the timeout, with every node cordoned.
+async fn require_rights(cluster: &Cluster, rules: &Rules, nodes: &[(Node, Vec<Pod>)]) -> anyhow::Result<()> {
+    let cordon = nodes
+        .first()
+        .map(|(node, _)| ("patch nodes".to_owned(), json!({"verb": "patch", "resource": "nodes", "name": node.name})));
+    let pods = nodes.iter().flat_map(|(_, pods)| pods).filter(|pod| pod.stays(rules).is_none());
+    let evictions = pods.map(|pod| &pod.id.namespace).collect::<BTreeSet<_>>().into_iter().map(|namespace| {
+        let attributes =
+            json!({"verb": "create", "resource": "pods", "subresource": "eviction", "namespace": namespace});
+        (format!("create pods/eviction in namespace {namespace}"), attributes)
+    });
+    let asking = stream::iter(cordon.into_iter().chain(evictions)).map(async |(right, attributes)| {
+        // A server that will not say may still allow it.
+        if cluster.is_allowed(attributes).await == Ok(false) {
+            bail!("you may not {right}; packaging/kubernetes/operator.yaml has the rights that a drain needs");
+        }
+        Ok(())
+    });
+    asking.buffered(LISTS_AT_ONCE).try_collect().await
 }
 
 fn obey(order: Order, runner: &mut Runner, cluster: &Cluster, inputs: mpsc::UnboundedSender<Input>) {

@@ -43,14 +43,20 @@ struct Restored {
 pub async fn run(context: &Context, arguments: Arguments) -> Verdict {
     let Arguments { targets, .. } = &arguments;
     targets.refuse_blank_selector()?;
-    let (cluster, nodes) = targets.find(context).await?;
-    targets.require_some(&nodes, arguments.allow_empty)?;
+    let found = targets
+        .find(context)
+        .await
+        .and_then(|(cluster, nodes)| targets.require_some(&nodes, arguments.allow_empty).map(|()| (cluster, nodes)));
+    if let (Err(error), true) = (&found, arguments.json) {
+        output::json(&json!({"error": format!("{error:#}"), "nodes": []}))?;
+    }
+    let (cluster, nodes) = found?;
     let abandoned =
         arguments.abandoned || (targets.is_this_node() && matches!(status::ask(&context.host).await, Ok(None)));
     let restoring = stream::iter(nodes).map(|node| restore(NodeApi::named(&cluster, &node.name), node, abandoned));
     let nodes: Vec<Restored> = restoring.buffered(AT_ONCE).collect().await;
     if arguments.json {
-        output::json(&json!({"nodes": nodes}))?;
+        output::json(&json!({"error": null, "nodes": nodes}))?;
     }
     for node in nodes.iter().filter(|_| !arguments.json) {
         let state = match node {
