@@ -8,7 +8,9 @@ import pytest
 from testbed.cluster import Cluster
 from testbed.control_plane import ControlPlane
 from testbed.daemon import Daemon
+from testbed.fleet import Fleet
 from testbed.network import require_isolation
+from testbed.node_group import NodeGroup
 from testbed.pretend_kubelet import PretendKubelet
 
 ShowOnFailure = Callable[[str, Callable[[], str]], None]
@@ -78,3 +80,16 @@ def drainlock(cluster: Cluster, show_on_failure: ShowOnFailure) -> Iterator[Call
     yield install
     for daemon in daemons:
         daemon.close()
+
+
+@pytest.fixture
+def fleet(cluster: Cluster, drainlock: Callable[..., Daemon]) -> Iterator[Fleet]:
+    """With fleet.yaml applied: one node at a time."""
+    with Fleet(cluster, drainlock) as fleet:
+        fleet.apply()
+        yield fleet
+
+
+@pytest.fixture
+def group(cluster: Cluster, drainlock: Callable[..., Daemon]) -> NodeGroup:
+    return NodeGroup(cluster, drainlock(None, start=False))
