@@ -1,0 +1,43 @@
+# The rights that `drainlock drain` and `drainlock restore` need for other nodes. Bind the role to
+# whoever runs them. See docs/replacing-a-node-group.md.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: drainlock-operator
+rules:
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [get, list, watch, patch]
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list, watch]
+  - apiGroups: [""]
+    resources: [pods/eviction, events]
+    verbs: [create]
+  # To override a budget, under --deadline or in teardown mode.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [delete]
+  - apiGroups: [""]
+    resources: [pods/status]
+    verbs: [patch]
+  # To learn whether an evicted pod is going to be replaced.
+  - apiGroups: [apps]
+    resources: [replicasets, statefulsets]
+    verbs: [get]
+  # To wait until volumes are detached.
+  - apiGroups: [""]
+    resources: [persistentvolumeclaims, persistentvolumes]
+    verbs: [get]
+  - apiGroups: [storage.k8s.io]
+    resources: [volumeattachments]
+    verbs: [get]
+  # To obey the fleet's limits and its emergency stop.
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [drainlock-fleet]
+    verbs: [get, list, watch]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [drainlock-slots]
+    verbs: [get, list, watch, patch]

@@ -1,0 +1,84 @@
+"""`drainlock drain` on a terminal."""
+
+import contextlib
+import fcntl
+import os
+import pty
+import struct
+import subprocess
+import termios
+import threading
+
+import pytest
+
+from testbed.node_group import OLD
+from testbed.waiting import wait_until
+
+
+class Terminal:
+    """Runs a command with a pseudo-terminal as its controlling terminal."""
+
+    def __init__(self, command, env):
+        self.keyboard, device = pty.openpty()
+        fcntl.ioctl(device, termios.TIOCSWINSZ, struct.pack("4H", 24, 160, 0, 0))
+        self.process = subprocess.Popen(
+            ["setsid", "--ctty", *command],
+            env={**env, "TERM": "xterm"},
+            stdin=device,
+            stdout=device,
+            stderr=device,
+        )
+        os.close(device)
+        self.received = b""
+        self.reader = threading.Thread(target=self.read)
+        self.reader.start()
+
+    def read(self):
+        # Linux ends a terminal's output with EIO.
+        with contextlib.suppress(OSError):
+            while chunk := os.read(self.keyboard, 4096):
+                self.received += chunk
+
+    def wait_for(self, text):
+        wait_until(lambda: text.encode() in self.received, 30, f"{text!r} on the terminal")
+
+    def close(self):
+        self.process.kill()
+        self.process.wait()
+        self.reader.join()
+        os.close(self.keyboard)
+        print(self.received)
+
+
+@pytest.fixture
+def old(group):
+    """An empty node, and after it one whose pod is blocked."""
+    nodes = group.add_old("ab")
+    group.add_blocked_pod(nodes[1])
+    return nodes
+
+
+@pytest.fixture
+def terminal(group, old):
+    command = group.operator.command("drain", OLD)
+    with contextlib.closing(Terminal(command, group.operator.env)) as terminal:
+        yield terminal
+
+
+def test_terminal_shows_a_live_line_that_is_gone_at_the_end(group, old, terminal):
+    terminal.wait_for(f"1/2 nodes drained  {old[1]}: ")
+
+    group.lift_budget()
+
+    assert terminal.process.wait(60) == 0
+    terminal.wait_for("\x1b[2K2 nodes drained; `drainlock restore` undoes it\r\n")
+
+
+def test_ctrl_c_gives_the_nodes_back_and_names_what_blocked(cluster, group, old, terminal):
+    terminal.wait_for("is blocked by")
+
+    os.write(terminal.keyboard, b"\x03")
+
+    assert terminal.process.wait(60) == 1
+    terminal.wait_for(f"db-0 on {old[1]} is blocked by budget {cluster.namespace}/db")
+    assert group.marked(old) == []
