@@ -234,7 +234,7 @@ def test_only_the_rules_may_send_and_what_nobody_takes_is_set_aside(queue_stack)
 def test_each_notice_matches_one_rule_and_other_events_none(queue_stack) -> None:
     patterns = [it["EventPattern"] for it in queue_stack.values() if "EventPattern" in it]
 
-    def matches(event: dict[str, Any]) -> int:
+    def matches(event: Any) -> int:
         return sum(EventPattern.load(json.dumps(it)).matches_event(event) for it in patterns)
 
     bodies = {file.stem: json.loads(file.read_text()) for file in MESSAGES.glob("*.json")}
