@@ -8,6 +8,7 @@ use std::time::Duration;
 use http::{Response, StatusCode};
 use hyper::server::conn::http1;
 use hyper_util::rt::TokioIo;
+use prometheus_client::encoding::prometheus_text;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
@@ -122,8 +123,8 @@ impl Metrics {
     fn answer(&self, path: &str) -> Response<String> {
         let mut body = String::new();
         let (status, media) = match path {
-            "/metrics" if prometheus_client::encoding::text::encode(&mut body, &self.registry).is_ok() => {
-                (StatusCode::OK, "application/openmetrics-text; version=1.0.0; charset=utf-8")
+            "/metrics" if prometheus_text::encode(&mut body, &self.registry).is_ok() => {
+                (StatusCode::OK, prometheus_text::CONTENT_TYPE)
             }
             "/healthz" => {
                 body.push_str(r#"{"health":"OK"}"#);
