@@ -5,7 +5,7 @@ use std::io::{Write, stderr, stdout};
 use comfy_table::Table;
 use serde::Serialize;
 
-use crate::report::log::printable;
+use crate::report::log::{is_command, printable};
 
 pub fn line(text: impl AsRef<str>) {
     let _ = writeln!(stdout(), "{}", printable(text.as_ref()));
@@ -25,7 +25,9 @@ pub fn error(text: &str) {
 }
 
 pub fn json(value: &impl Serialize) -> serde_json::Result<()> {
-    serde_json::to_string_pretty(value).map(|text| document(&text))
+    // serde escapes only the controls of ASCII, and terminals obey others too.
+    let escape = |c| if c != '\n' && is_command(c) { format!("\\u{:04x}", c as u32) } else { c.to_string() };
+    serde_json::to_string_pretty(value).map(|text| document(&text.chars().map(escape).collect::<String>()))
 }
 
 /// Prints nothing where there are no rows.
