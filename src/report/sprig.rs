@@ -6,7 +6,7 @@ use gtmpl_ng::{Func, FuncError, Value};
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 
-use super::template::{shield, unshield};
+use super::template::{LARGEST_BODY, shield, unshield};
 
 const GO_TIME: &str = "%Y-%m-%d %H:%M:%S %z UTC";
 const DEEPEST_INDENT: usize = 256;
@@ -24,6 +24,7 @@ const LAYOUT: [(&str, &str); 24] = [
 macro_rules! functions {
     ($($name:literal($($argument:pat),*) => $result:expr,)*) => {
         pub const FUNCTIONS: &[(&str, Func)] = &[$(($name, |arguments| match arguments {
+            #[allow(clippy::redundant_at_rest_pattern)]
             [$($argument),*] => Ok(Value::from($result)),
             #[allow(unreachable_patterns)]
             _ => Err(FuncError::Generic(format!("{} takes ({})", $name, stringify!($($argument),*)))),
@@ -44,15 +45,15 @@ functions! {
     "trimPrefix"(cut, given) => text(given).strip_prefix(&text(cut)).unwrap_or(&text(given)),
     "trimSuffix"(cut, given) => text(given).strip_suffix(&text(cut)).unwrap_or(&text(given)),
     "trunc"(length, given) => truncated(number(length)?, &text(given)),
-    "replace"(old, new, given) => text(given).replace(&shield(&text(old)), &text(old)).replace(&text(old), &text(new)),
+    "replace"(old, new, given) => replaced(&text(given).replace(&shield(&text(old)), &text(old)), &text(old), &text(new))?,
     "contains"(part, given) => unshield(&text(given)).contains(&unshield(&text(part))),
     "hasPrefix"(part, given) => text(given).starts_with(&text(part)),
     "hasSuffix"(part, given) => text(given).ends_with(&text(part)),
-    "cat"(all @ ..) => joined(all, " "),
+    "cat"(all @ ..) => joined(all, " ")?,
     "quote"(given) => serde_json::Value::from(text(given)).to_string(),
     "squote"(given) => format!("'{}'", text(given)),
-    "indent"(depth, given) => indented(number(depth)?, &text(given)),
-    "nindent"(depth, given) => format!("\n{}", indented(number(depth)?, &text(given))),
+    "indent"(depth, given) => indented(number(depth)?, &text(given))?,
+    "nindent"(depth, given) => format!("\n{}", indented(number(depth)?, &text(given))?),
     "toString"(given) => text(given),
     "toJson"(given) => json(given)?,
     "toRawJson"(given) => json(given)?,
@@ -63,7 +64,7 @@ functions! {
     "first"(list) => items(list).first().cloned().unwrap_or(Value::Nil),
     "last"(list) => items(list).last().cloned().unwrap_or(Value::Nil),
     "has"(item, list) => items(list).contains(item),
-    "join"(separator, list) => joined(items(list), &text(separator)),
+    "join"(separator, list) => joined(items(list), &text(separator))?,
     "sortAlpha"(list) => sorted(items(list).iter().map(text).collect()),
     "splitList"(separator, given) => text(given).split(&text(separator)).map(str::to_owned).collect::<Vec<_>>(),
     "split"(separator, given) => Value::Map(text(given).split(&text(separator)).enumerate().map(|(n, part)| (format!("_{n}"), part.into())).collect()),
@@ -113,8 +114,21 @@ fn entry<'a>(map: &'a Value, key: &Value) -> Option<&'a Value> {
     if let Value::Map(entries) | Value::Object(entries) = map { entries.get(&text(key)) } else { None }
 }
 
-fn joined(values: &[Value], separator: &str) -> String {
-    values.iter().map(text).collect::<Vec<_>>().join(separator)
+/// The template crate weighs a result only once it has been allocated.
+fn afford(copies: usize, text: &str) -> Result<(), FuncError> {
+    if copies.saturating_mul(text.len()) > LARGEST_BODY {
+        Err(refusal("the result would be over 1 MiB"))
+    } else {
+        Ok(())
+    }
+}
+
+fn replaced(text: &str, old: &str, new: &str) -> Result<String, FuncError> {
+    afford(text.matches(old).count(), new).map(|()| text.replace(old, new))
+}
+
+fn joined(values: &[Value], separator: &str) -> Result<String, FuncError> {
+    afford(values.len(), separator).map(|()| values.iter().map(text).collect::<Vec<_>>().join(separator))
 }
 
 fn sorted(mut texts: Vec<String>) -> Vec<String> {
@@ -132,9 +146,9 @@ fn truncated(length: i64, text: &str) -> String {
     text.chars().skip(if length < 0 { text.chars().count().saturating_sub(kept) } else { 0 }).take(kept).collect()
 }
 
-fn indented(depth: i64, text: &str) -> String {
+fn indented(depth: i64, text: &str) -> Result<String, FuncError> {
     let pad = " ".repeat(usize::try_from(depth).unwrap_or(0).min(DEEPEST_INDENT));
-    format!("{pad}{}", text.replace('\n', &format!("\n{pad}")))
+    Ok(format!("{pad}{}", replaced(text, "\n", &format!("\n{pad}"))?))
 }
 
 /// By way of a JSON value, which sorts the keys as Go does.

@@ -18,8 +18,11 @@ use crate::engine::{Kind, NoticeReport, Report};
 /// Noncharacters, which Unicode keeps for a program's own use.
 const QUOTE: &str = "\u{fdd0}";
 const BACKSLASH: &str = "\u{fdd1}";
-const LARGEST_BODY: usize = 1 << 20;
-const LONGEST_RENDER: Duration = Duration::from_millis(250);
+pub const LARGEST_BODY: usize = 1 << 20;
+/// Long enough that a busy machine does not fail a sound template, and with it the settings.
+const LONGEST_RENDER: Duration = Duration::from_secs(2);
+/// The parser recurses for each, without a limit of its own.
+const MOST_BRANCHES: usize = 200;
 
 /// What a webhook is told.
 pub struct Facts {
@@ -59,6 +62,9 @@ pub struct Template {
 impl Template {
     /// Tries it on an incident with pods and on one with nothing.
     pub fn new(text: String, is_json: bool) -> Result<Template, String> {
+        if text.matches('(').count() + text.matches("else").count() > MOST_BRANCHES {
+            return Err(format!("it has more than {MOST_BRANCHES} of `(` and `else`"));
+        }
         let template = Template { text, is_json };
         let report: Report = serde_json::from_str(include_str!("example.json")).map_err(|error| error.to_string())?;
         let empty =
