@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::Subject;
 use super::log::{Line, Priority};
-use crate::engine::{Mode, NoticeReport, Outcome, PodId, PodState, Record, Refusal, Report, Response};
+use crate::engine::{Mode, NoticeReport, Outcome, PodId, PodReport, PodState, Record, Refusal, Report, Response};
 
 // The entries of systemd/drainlock.catalog. Programs match on these, so they never change.
 pub const STARTED: &str = "cf9f0b51069343b4b55f81975b33a62c";
@@ -69,6 +69,11 @@ pub fn notice(notice: &NoticeReport) -> String {
 pub fn summary(report: &Report) -> String {
     let took = span(between(report.started, report.ended.unwrap_or(report.started)));
     let mut pods = format!("{} evicted, {} forced", count(report.evicted(), "pod"), report.forced());
+    // They finished, or someone else removed them, or the daemon died before it had stored the eviction.
+    let gone_otherwise = |pod: &&PodReport| pod.state == PodState::Gone && pod.evicted.or(pod.forced).is_none();
+    if let others @ 1.. = report.pods.iter().filter(gone_otherwise).count() {
+        pods += &format!(", {others} gone otherwise");
+    }
     for (state, words) in [(PodState::Overrun, "still stopping"), (PodState::Left, "never told to stop")] {
         let left: Vec<&PodId> = report.pods.iter().filter(|pod| pod.state == state).map(|pod| &pod.id).collect();
         if !left.is_empty() {
