@@ -88,3 +88,26 @@ def test_without_iam_rights_the_drain_happens_and_the_action_is_named(instance):
 
     assert pod.gone_at
     assert len(instance.group.calls(COMPLETE)) == 1
+
+
+def test_denied_heartbeats_make_the_hooks_expiry_the_deadline(instance):
+    pod = instance.add_blocked_pod("web", grace=5)
+    instance.group.add_hook(heartbeat_timeout=16)
+    instance.group.deny(HEARTBEAT)
+    instance.scale_in()
+    daemon = instance.start('drain.margin = "2s"')
+
+    assert instance.wait_for_hook().state == "completed"
+    assert pod.reason == "TerminationByDrainlock"
+    assert f"not allowed autoscaling:{HEARTBEAT}" in daemon.log
+
+
+def test_hook_whose_action_begins_after_the_drain_is_still_completed(instance):
+    instance.group.add_hook(heartbeat_timeout=9)
+    instance.imds.lifecycle("Terminated")
+    instance.start()
+    wait_until(lambda: instance.group.calls(COMPLETE), PATIENCE, "an early attempt")
+
+    instance.group.terminate(instance.imds.instance_id)
+
+    assert instance.wait_for_hook().state == "completed"
