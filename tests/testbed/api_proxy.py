@@ -1,0 +1,112 @@
+"""Stands between a daemon and the real API server, and fails as networks and servers do."""
+
+import base64
+import contextlib
+import json
+import ssl
+import threading
+import time
+from collections.abc import Iterator
+from http.client import HTTPException, HTTPResponse, HTTPSConnection
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+
+from testbed.api import Json
+from testbed.control_plane import ControlPlane
+
+
+class ApiProxy(ThreadingHTTPServer):
+    """Plain HTTP. Requests pass while `open` is set, and events while `watches_open` is too."""
+
+    request_queue_size = 64
+
+    def __init__(self, control_plane: ControlPlane) -> None:
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.url = f"http://127.0.0.1:{self.server_port}"
+        self.open, self.watches_open = threading.Event(), threading.Event()
+        self.mend()
+        # While set, every new request gets this status; a 429 comes with Retry-After.
+        self.failure: int | None = None
+        self.failed_at: list[float] = []
+        # A status and a message by path, each for the next request only.
+        self.once: dict[str, tuple[int, str]] = {}
+        self.epoch = 0
+        self._port = control_plane.port
+        cluster = json.loads(control_plane.kubeconfig(None).read_text())["clusters"][0]["cluster"]
+        authority = base64.b64decode(cluster["certificate-authority-data"]).decode()
+        self._tls = ssl.create_default_context(cadata=authority)
+
+    def mend(self) -> None:
+        self.open.set()
+        self.watches_open.set()
+
+    def expire_watches(self) -> None:
+        """Each open watch ends with "too old resource version" in place of its next event."""
+        self.epoch += 1
+
+    def connect(self) -> HTTPSConnection:
+        return HTTPSConnection("127.0.0.1", self._port, context=self._tls)
+
+
+def _status(code: int, message: str) -> Json:
+    return {"apiVersion": "v1", "kind": "Status", "code": code, "message": message}
+
+
+class _Handler(BaseHTTPRequestHandler):
+    """Speaks HTTP/1.0, where a reply ends with its connection."""
+
+    server: ApiProxy
+
+    def _serve(self) -> None:
+        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        # What falls into a black hole is lost, not late.
+        if not self.server.open.is_set():
+            self.server.open.wait()
+            return
+        if code := self.server.failure:
+            self.server.failed_at.append(time.time())
+            return self._refuse(code, "the server is in trouble")
+        if refusal := self.server.once.pop(self.path, None):
+            return self._refuse(*refusal)
+        with (
+            contextlib.suppress(OSError, HTTPException),
+            contextlib.closing(self.server.connect()) as upstream,
+        ):
+            upstream.request(self.command, self.path, body, dict(self.headers))
+            self._relay(upstream.getresponse())
+
+    def _refuse(self, code: int, message: str) -> None:
+        self._begin(code)
+        self.wfile.write(json.dumps(_status(code, message)).encode())
+
+    def _begin(self, code: int) -> None:
+        self.send_response_only(code)
+        self.send_header("Content-Type", "application/json")
+        if code == self.server.failure == 429:
+            self.send_header("Retry-After", "2")
+        self.end_headers()
+
+    def _relay(self, reply: HTTPResponse) -> None:
+        epoch, is_watch = self.server.epoch, "watch=true" in self.path
+        self._begin(reply.status)
+        for line in reply:
+            self.server.open.wait()
+            if is_watch:
+                self.server.watches_open.wait()
+            if is_watch and epoch != self.server.epoch:
+                expiry = {"type": "ERROR", "object": _status(410, "too old resource version")}
+                self.wfile.write(json.dumps(expiry).encode() + b"\n")
+                return
+            self.wfile.write(line)
+
+    do_GET = do_POST = do_PATCH = do_DELETE = _serve
+
+
+@pytest.fixture
+def api_proxy(control_plane: ControlPlane) -> Iterator[ApiProxy]:
+    with ApiProxy(control_plane) as proxy:
+        threading.Thread(target=proxy.serve_forever, args=(0.05,), daemon=True).start()
+        yield proxy
+        proxy.mend()
+        proxy.shutdown()
