@@ -1,10 +1,12 @@
 //! `drainlock config`.
 
+use std::path::PathBuf;
+
 use clap::Subcommand;
 use serde_json::json;
 
 use super::{Verdict, output};
-use crate::config::{Fault, Settings};
+use crate::config::{Fault, Settings, nth};
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -19,6 +21,14 @@ pub enum Command {
         /// Print JSON
         #[arg(long)]
         json: bool,
+    },
+    /// Translate the configuration of aws-node-termination-handler into settings
+    ///
+    /// Comments in the output say which options do not carry over, and why. The file may have up to
+    /// 1 MiB, 32 levels of nesting and 100 aliases.
+    ImportNth {
+        /// Helm values, or a DaemonSet or Deployment, in YAML or JSON
+        file: PathBuf,
     },
 }
 
@@ -37,6 +47,7 @@ pub fn run(command: Command, load: impl Fn() -> Result<(Settings, Vec<String>), 
         },
         Command::Show { json: true } => output::json(&load()?.0)?,
         Command::Show { json: false } => output::document(&toml::to_string(&load()?.0)?),
+        Command::ImportNth { file } => output::document(&nth::import_file(&file)?),
     }
     Ok(true)
 }

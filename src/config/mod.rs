@@ -2,6 +2,7 @@
 
 mod faults;
 mod layers;
+pub mod nth;
 mod span;
 #[cfg(test)]
 mod tests;

@@ -1,0 +1,174 @@
+//! Finds NTH's container in a manifest, and reads its variables and flags as Kubernetes and Go do.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Result, bail};
+use serde_json::Value;
+
+use super::given::{Given, Source, as_name};
+use super::options::{CREDENTIALS, OPTIONS, PLACEMENT, UNKNOWN, by_flag};
+
+const PROGRAM: &str = "node-termination-handler";
+/// Variables that refer to one another can double in size with each.
+const MOST_EXPANDED_BYTES: usize = 1 << 20;
+
+pub fn read(documents: &[Value]) -> Result<Given> {
+    let mut given = Given::default();
+    let (pod, container) = find(documents, &mut given)?;
+    for key in ["nodeSelector", "affinity", "tolerations"].into_iter().filter(|key| !pod[key].is_null()) {
+        given.leave(key, PLACEMENT);
+    }
+    if !container["envFrom"].is_null() {
+        given.leave("envFrom", "Its variables are not in this file. Write them under env and import again.");
+    }
+    let mut variables = read_variables("env", &container["env"], &mut given)?;
+
+    let command = list("command", &container["command"])?;
+    if command.first().is_some_and(|program| !text(program).ends_with(PROGRAM)) {
+        bail!("command starts another program, whose arguments are not read; move NTH's flags to args");
+    }
+    let arguments = command.iter().skip(1).chain(list("args", &container["args"])?);
+    let arguments = arguments.map(|argument| scalar("each of args", argument)).collect::<Result<Vec<_>>>()?;
+    read_flags(&arguments, &mut variables, &mut given)?;
+    Ok(given)
+}
+
+fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}
+
+fn items(value: &Value) -> &[Value] {
+    value.as_array().map_or(&[], Vec::as_slice)
+}
+
+fn list<'a>(name: &str, value: &'a Value) -> Result<&'a [Value]> {
+    if value.is_array() || value.is_null() { Ok(items(value)) } else { bail!("{name} must be a list") }
+}
+
+pub fn scalar(name: &str, value: &Value) -> Result<String> {
+    Ok(match value {
+        Value::Null => String::new(),
+        Value::Bool(truth) => truth.to_string(),
+        // Helm has only floats, and prints 45.0 as 45.
+        Value::Number(number) => number.as_f64().unwrap_or_default().to_string(),
+        Value::String(text) => text.clone(),
+        _ => bail!("{name} must be one value, not a list or a mapping; text that starts with {{ or [ needs quotes"),
+    })
+}
+
+fn is_nth(container: &Value) -> bool {
+    [&container["image"], &container["name"]].into_iter().any(|name| text(name).contains(PROGRAM))
+        // A mirrored image may have any name.
+        || items(&container["env"]).iter().any(|variable| text(&variable["name"]).ends_with("_DRAINING"))
+}
+
+/// The pod's spec, and the container.
+fn find<'a>(documents: &'a [Value], given: &mut Given) -> Result<(&'a Value, &'a Value)> {
+    let objects = documents.iter().flat_map(|document| std::iter::once(document).chain(items(&document["items"])));
+    let (mut found, mut names) = (Vec::new(), Vec::new());
+    for object in objects.filter(|object| matches!(text(&object["kind"]), "DaemonSet" | "Deployment")) {
+        let name = format!("{} {}", text(&object["kind"]), as_name(text(&object["metadata"]["name"])));
+        let pod = &object["spec"]["template"]["spec"];
+        for container in items(&pod["containers"]).iter().filter(|container| is_nth(container)) {
+            if pod["nodeSelector"]["kubernetes.io/os"] == "windows" {
+                given.leave(&name, "drainlock has no daemon for Windows.");
+            } else {
+                found.push((pod, container));
+                names.push(name.clone());
+            }
+        }
+    }
+    match found[..] {
+        [one] => Ok(one),
+        [] => bail!(
+            "no DaemonSet or Deployment for Linux has a container with {PROGRAM} in its image or name; \
+             of a HelmRelease or an Application, give only the values"
+        ),
+        _ => bail!("NTH is in it more than once ({}); import one at a time", names.join(", ")),
+    }
+}
+
+#[derive(Default)]
+pub struct Variables {
+    by_name: BTreeMap<String, Source>,
+    expanded_bytes: usize,
+}
+
+impl Variables {
+    /// Replaces each `$(NAME)` that is known, and `$$` by `$`.
+    fn expand(&mut self, whole: &str) -> Result<Source> {
+        let (mut done, mut rest) = (String::new(), whole);
+        while let Some((before, after)) = rest.split_once('$') {
+            done += before;
+            let inside = after.strip_prefix('(').unwrap_or_default();
+            let (name, tail) = inside.split_at(inside.find([')', '$']).unwrap_or(0));
+            let tail = tail.strip_prefix(')');
+            rest = match (self.by_name.get(name), tail) {
+                (Some(Source::Text(text)), Some(tail)) => {
+                    self.expanded_bytes += text.len();
+                    done += text;
+                    tail
+                }
+                (Some(source), Some("")) if done.is_empty() => return Ok(source.clone()),
+                (Some(_), Some(_)) => return Ok(Source::Pod),
+                _ => {
+                    done.push('$');
+                    after.strip_prefix('$').unwrap_or(after)
+                }
+            };
+            if self.expanded_bytes > MOST_EXPANDED_BYTES {
+                bail!("its $(NAME) references expand past the limit of {} KiB", MOST_EXPANDED_BYTES >> 10);
+            }
+        }
+        Ok(Source::Text(done + rest))
+    }
+}
+
+pub fn read_variables(field: &str, entries: &Value, given: &mut Given) -> Result<Variables> {
+    let mut variables = Variables::default();
+    for entry in list(field, entries)? {
+        let Some(name) = entry["name"].as_str() else { bail!("each item of {field} needs a name") };
+        let (from, shown) = (&entry["valueFrom"], as_name(name));
+        let key_of = |kind, reference: &Value| Source::key(kind, text(&reference["name"]), text(&reference["key"]));
+        let source = match (from.get("secretKeyRef"), from.get("configMapKeyRef")) {
+            (Some(reference), _) => key_of("Secret", reference),
+            (_, Some(reference)) => key_of("ConfigMap", reference),
+            _ if from.is_null() => variables.expand(&scalar(&shown, &entry["value"])?)?,
+            _ => Source::Pod,
+        };
+        match OPTIONS.iter().find(|known| known.variable() == name) {
+            Some(known) => given.set(known.flag, name, source.clone()),
+            None if matches!(name, "AWS_ACCESS_KEY_ID" | "AWS_SECRET_ACCESS_KEY") => given.leave(name, CREDENTIALS),
+            None => given.leave(
+                &shown,
+                "No option of NTH. If a template, a proxy or the AWS SDK needs it, set it for drainlock too.",
+            ),
+        }
+        variables.by_name.insert(name.to_owned(), source);
+    }
+    Ok(variables)
+}
+
+fn read_flags(arguments: &[String], variables: &mut Variables, given: &mut Given) -> Result<()> {
+    let mut arguments = arguments.iter().map(String::as_str).zip(1..).peekable();
+    let is_flag = |(argument, _): &(&str, usize)| argument.starts_with('-') && !matches!(*argument, "-" | "--");
+    while let Some((argument, _)) = arguments.next_if(is_flag) {
+        let (spelt, attached) = argument.split_once('=').map_or((argument, None), |(flag, value)| (flag, Some(value)));
+        let Some(known) = spelt.strip_prefix("--").or(spelt.strip_prefix('-')).and_then(by_flag) else {
+            given.leave(&as_name(spelt), UNKNOWN);
+            arguments.next_if(|next| attached.is_none() && !is_flag(next));
+            continue;
+        };
+        let value = attached.or(known.is_switch.then_some("true")).or_else(|| Some(arguments.next()?.0));
+        let Some(value) = value else { bail!("{spelt} lacks its value") };
+        given.set(known.flag, spelt, variables.expand(value)?);
+    }
+    for (argument, place) in arguments {
+        let flag = argument.split('=').next().filter(|_| is_flag(&(argument, place)));
+        given.leave(
+            &flag.map_or_else(|| format!("argument {place}"), as_name),
+            "NTH ignores all from the first argument that is no flag. A switch takes its value only after =.",
+        );
+    }
+    Ok(())
+}

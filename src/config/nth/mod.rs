@@ -1,0 +1,67 @@
+//! Translates the configuration of aws-node-termination-handler (NTH) into settings.
+
+mod given;
+mod helm;
+mod manifest;
+mod options;
+#[cfg(test)]
+mod tests;
+mod translate;
+mod webhook;
+
+use std::path::Path;
+
+use anyhow::{Result, anyhow, bail};
+use serde_json::Value;
+use serde_saphyr::{NonFiniteFloatPolicy, alias_limits, budget};
+
+use super::Fault;
+use crate::host;
+
+const LARGEST_FILE: u64 = 1 << 20;
+const DEEPEST: usize = 32;
+const MOST_ALIASES: usize = 100;
+
+/// The settings as TOML, headed by comments that account for each option given.
+pub fn import_file(file: &Path) -> Result<String, Fault> {
+    let text = host::read_text(file, LARGEST_FILE).map_err(|error| Fault::new(file.display(), error))?;
+    import(&text).map_err(|error| Fault::new(file.display(), error))
+}
+
+fn import(text: &str) -> Result<String> {
+    let documents = documents(text)?;
+    let mut given = match documents.as_slice() {
+        [] => bail!("it is empty; for the defaults of NTH's chart, give a file that holds {{}}"),
+        objects if objects.iter().any(|object| object["kind"].is_string()) => manifest::read(objects)?,
+        [Value::Object(values)] => helm::read(values)?,
+        _ => bail!("it is neither one mapping of Helm values nor a Kubernetes manifest"),
+    };
+    let settings = translate::settings(&mut given)?;
+    Ok(format!("{}\n{}", given.comments(), toml::to_string(&settings)?))
+}
+
+fn documents(text: &str) -> Result<Vec<Value>> {
+    let options = serde_saphyr::options! {
+        budget: budget! {
+            max_depth: DEEPEST,
+            max_aliases: MOST_ALIASES,
+            max_total_scalar_bytes: 4 * LARGEST_FILE as usize,
+        },
+        alias_limits: alias_limits! { max_total_replayed_events: 100_000 },
+        non_finite_float_policy: NonFiniteFloatPolicy::AsString,
+        emit_comments: false,
+        // The lines around a fault may hold a secret.
+        with_snippet: false,
+    };
+    serde_saphyr::from_multiple_with_options(text, options).map_err(|error| match error.to_string() {
+        cause if cause.contains("budget") || cause.contains("limit") => {
+            anyhow!("too complex: the limits are {DEEPEST} levels and {MOST_ALIASES} aliases, none of them huge")
+        }
+        cause => anyhow!("not valid YAML or JSON: {}", without_urls(&cause)),
+    })
+}
+
+/// For a parser's message, which may quote its input.
+fn without_urls(message: &str) -> String {
+    message.split(' ').map(|word| if word.contains("://") { "…" } else { word }).collect::<Vec<_>>().join(" ")
+}

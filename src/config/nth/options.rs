@@ -1,0 +1,124 @@
+//! Every option of NTH, and what to say of it where the translation makes no use of it.
+
+pub struct Known {
+    pub flag: &'static str,
+    /// Empty where the chart has no value for it.
+    pub helm: &'static str,
+    /// Whether the flag stands alone, and so leaves the next argument be.
+    pub is_switch: bool,
+    pub unused: &'static str,
+}
+
+impl Known {
+    pub fn variable(&self) -> String {
+        match self.flag {
+            "pod-namespace" => "NAMESPACE".into(),
+            "metadata-url" => "INSTANCE_METADATA_URL".into(),
+            flag => flag.replace('-', "_").to_uppercase(),
+        }
+    }
+}
+
+const fn switch(flag: &'static str, helm: &'static str, unused: &'static str) -> Known {
+    Known { flag, helm, is_switch: true, unused }
+}
+
+const fn valued(flag: &'static str, helm: &'static str, unused: &'static str) -> Known {
+    Known { flag, helm, is_switch: false, unused }
+}
+
+pub const UNKNOWN: &str = "Unknown to NTH 1.25: check the spelling.";
+pub const CREDENTIALS: &str = "AWS credentials are never settings: give drainlock a role.";
+pub const PLACEMENT: &str =
+    "Shapes NTH's pods. The daemon is no pod, and the drainlock-queue chart has values of its own.";
+
+const ALWAYS_READ: &str = "";
+const ITSELF: &str = "drainlock finds its node, namespace and API server by itself.";
+const LOAD: &str = "drainlock paces its own requests. Fleet limits set how many nodes drain at once.";
+const OLD: &str = "An old name, which the new one overrides. NTH's chart always sets the new names of the tag options.";
+const TAINTS: &str = "Only queue mode sets taints, since a node may not taint itself. The cordon keeps pods off.";
+const WEBHOOK: &str = "No effect without a webhook URL.";
+const PROBES: &str = "systemd's watchdog checks the daemon, and /healthz is served on metrics.listen.";
+const LOGS: &str = "drainlock logs fields to the journal, and plain lines where there is none.";
+const IMDS_ONLY: &str = "No effect in NTH's queue mode, which acts on every kind of notice.";
+const QUEUE_ONLY: &str = "No effect outside NTH's queue mode.";
+const TAG: &str =
+    "drainlock drains any Node of its cluster, tagged or not. To spare one, label it drainlock/mode=observe.";
+
+#[rustfmt::skip]
+pub static OPTIONS: &[Known] = &[
+    valued("node-name", "", ITSELF),
+    valued("pod-name", "", ITSELF),
+    valued("pod-namespace", "", ITSELF),
+    valued("kubernetes-service-host", "", ITSELF),
+    valued("kubernetes-service-port", "", ITSELF),
+    valued("kube-api-qps", "", LOAD),
+    valued("kube-api-burst", "", LOAD),
+    switch("use-apiserver-cache", "", LOAD),
+    valued("workers", "workers", LOAD),
+    switch("dry-run", "dryRun", ALWAYS_READ),
+    switch("cordon-only", "cordonOnly", ALWAYS_READ),
+    switch("ignore-daemon-sets", "ignoreDaemonSets", "DaemonSet pods always stay, and never fail a drain."),
+    switch("delete-local-data", "deleteLocalData", "Pods with an emptyDir are always evicted, unless drain.skip_pods selects them."),
+    valued("pod-termination-grace-period", "podTerminationGracePeriod", ALWAYS_READ),
+    valued("grace-period", "", OLD),
+    valued("node-termination-grace-period", "nodeTerminationGracePeriod", "A drain starts at once, and lasts until the notice's deadline or, under a hook, lifecycle.max_wait."),
+    switch("taint-node", "taintNode", TAINTS),
+    valued("taint-effect", "", TAINTS),
+    switch("enable-out-of-service-taint", "enableOutOfServiceTaint", TAINTS),
+    switch("exclude-from-load-balancers", "excludeFromLoadBalancers", ALWAYS_READ),
+    valued("webhook-url", "webhookURL", ALWAYS_READ),
+    valued("webhook-headers", "webhookHeaders", WEBHOOK),
+    valued("webhook-proxy", "webhookProxy", WEBHOOK),
+    valued("webhook-template", "webhookTemplate", "No effect without a webhook URL, or beside a template file."),
+    valued("webhook-template-file", "", WEBHOOK),
+    switch("emit-kubernetes-events", "emitKubernetesEvents", "Events are always written."),
+    valued("kubernetes-events-extra-annotations", "kubernetesEventsExtraAnnotations", "drainlock adds no annotations of yours to Events."),
+    switch("enable-prometheus-server", "enablePrometheusServer", ALWAYS_READ),
+    valued("prometheus-server-port", "prometheusServerPort", "No effect while the Prometheus server is off."),
+    switch("enable-probes-server", "enableProbesServer", PROBES),
+    valued("probes-server-port", "probes", PROBES),
+    valued("probes-server-endpoint", "", PROBES),
+    valued("log-level", "logLevel", LOGS),
+    switch("json-logging", "jsonLogging", LOGS),
+    valued("log-format-version", "logFormatVersion", LOGS),
+
+    switch("enable-spot-interruption-draining", "enableSpotInterruptionDraining", IMDS_ONLY),
+    switch("enable-scheduled-event-draining", "enableScheduledEventDraining", IMDS_ONLY),
+    switch("enable-asg-lifecycle-draining", "enableASGLifecycleDraining", IMDS_ONLY),
+    switch("enable-rebalance-monitoring", "enableRebalanceMonitoring", IMDS_ONLY),
+    switch("enable-rebalance-draining", "enableRebalanceDraining", IMDS_ONLY),
+    valued("metadata-url", "instanceMetadataURL", "Set the variable AWS_EC2_METADATA_SERVICE_ENDPOINT instead."),
+    valued("metadata-tries", "metadataTries", "The daemon keeps asking IMDS, and never exits over it."),
+    valued("uptime-from-file", "procUptimeFile", "drainlock knows a reboot by the boot id."),
+
+    switch("enable-sqs-termination-draining", "enableSqsTerminationDraining", ALWAYS_READ),
+    valued("queue-url", "queueURL", QUEUE_ONLY),
+    valued("aws-region", "awsRegion", "The region comes from the queue's URL, or on a node from IMDS."),
+    valued("aws-endpoint", "awsEndpoint", "Set the variable AWS_ENDPOINT_URL instead."),
+    switch("check-tag-before-draining", "checkTagBeforeDraining", TAG),
+    switch("check-asg-tag-before-draining", "checkASGTagBeforeDraining", OLD),
+    valued("managed-tag", "managedTag", TAG),
+    valued("managed-asg-tag", "managedAsgTag", OLD),
+    switch("use-provider-id", "useProviderId", "Queue mode always finds a Node by its providerID."),
+    switch("delete-sqs-msg-if-node-not-found", "deleteSqsMsgIfNodeNotFound", QUEUE_ONLY),
+    valued("sqs-msg-visibility-timeout-sec", "sqsMsgVisibilityTimeoutSec", "Queue mode keeps a message hidden for as long as its work takes."),
+    valued("complete-lifecycle-action-delay-seconds", "completeLifecycleActionDelaySeconds", QUEUE_ONLY),
+    valued("heartbeat-interval", "heartbeatInterval", "Heartbeats are always sent, paced by the hook's timeout."),
+    valued("heartbeat-until", "heartbeatUntil", QUEUE_ONLY),
+];
+
+/// The chart's values that never reach NTH itself. Those for one system also start with `linux` or `windows`.
+#[rustfmt::skip]
+pub const OF_THE_CHART: &[&str] = &[
+    "affinity", "customLabels", "daemonsetAffinity", "daemonsetNodeSelector", "daemonsetPriorityClassName",
+    "daemonsetTolerations", "dnsConfig", "dnsPolicy", "fullnameOverride", "global", "image", "nameOverride",
+    "nodeSelector", "podAnnotations", "podDisruptionBudget", "podLabels", "podMonitor", "podSecurityContext",
+    "priorityClassName", "rbac", "replicas", "resources", "securityContext", "serviceAccount", "serviceMonitor",
+    "strategy", "targetNodeOs", "terminationGracePeriodSeconds", "tolerations", "topologySpreadConstraints",
+    "updateStrategy", "useHostNetwork",
+];
+
+pub fn by_flag(flag: &str) -> Option<&'static Known> {
+    OPTIONS.iter().find(|known| known.flag == flag)
+}

@@ -1,0 +1,161 @@
+//! Chooses the settings under which drainlock does what NTH did.
+
+use std::ops::RangeInclusive;
+
+use anyhow::{Result, bail};
+use humantime::format_duration;
+use toml::{Table, Value};
+
+use super::given::Given;
+use super::webhook;
+use crate::config::{HOUR, TWO_DAYS, TaintEffect};
+use crate::engine::secs;
+
+pub const DEFAULT_TAG: &str = "aws-node-termination-handler/managed";
+const DEFAULT_METRICS_PORT: u64 = 9092;
+
+pub fn settings(given: &mut Given) -> Result<Table> {
+    let mut settings = Table::new();
+    let is_queue = given.switch("enable-sqs-termination-draining", false)?;
+    given.advise(if is_queue {
+        "These settings are for `drainlock queue`: pass them to the drainlock-queue chart as settingsFile."
+    } else {
+        "These settings are for the daemon on each node. It also acts on a stop or a reboot: see shutdown.action."
+    });
+    given.advise(
+        "NTH never overrides a PodDisruptionBudget. drainlock does at a pod's last safe moment before a \
+         deadline, unless drain.at_deadline is \"leave\".",
+    );
+    if given.switch("dry-run", false)? {
+        settings.insert("mode".into(), "observe".into());
+    }
+    let cordon_only = given.switch("cordon-only", false)?;
+    actions(given, &mut settings, is_queue, if cordon_only { "cordon" } else { "drain" })?;
+
+    let excludes = given.switch("exclude-from-load-balancers", false)?;
+    put(&mut settings, "drain", "load_balancers", if excludes { "before" } else { "leave" });
+    if let Some(grace) = duration(given, given.either("pod-termination-grace-period", "grace-period"), 1..=TWO_DAYS)? {
+        put(&mut settings, "drain", "pod_grace", grace);
+    }
+    if given.switch("enable-prometheus-server", false)? {
+        let (name, port) = given.number("prometheus-server-port")?.unwrap_or((String::new(), DEFAULT_METRICS_PORT));
+        let Ok(port) = u16::try_from(port) else { bail!("{name} must be a port, up to 65535") };
+        put(&mut settings, "metrics", "listen", format!("[::]:{port}"));
+        if is_queue {
+            given.advise("The drainlock-queue chart replaces metrics.listen by its value metrics.port.");
+        }
+    }
+    if is_queue {
+        queue(given, &mut settings)?;
+        group_tag(given, &mut settings)?;
+        taints(given, &mut settings, cordon_only)?;
+    }
+    if let Some(webhook) = webhook::settings(given, cordon_only)? {
+        if !cordon_only && settings.get("rebalance").and_then(|it| it.get("action")?.as_str()) == Some("cordon") {
+            given.advise(r#"To hear at once of a rebalance that only cordons, add "start" to the webhook's `when`."#);
+        }
+        settings.insert("webhook".into(), vec![webhook].into());
+    }
+    Ok(settings)
+}
+
+fn put(settings: &mut Table, section: &str, key: &str, value: impl Into<Value>) {
+    if let Value::Table(section) = settings.entry(section).or_insert_with(|| Table::new().into()) {
+        section.insert(key.into(), value.into());
+    }
+}
+
+fn duration(given: &mut Given, flag: &str, allowed: RangeInclusive<u64>) -> Result<Option<String>> {
+    let Some((name, seconds)) = given.number(flag)? else { return Ok(None) };
+    let nearest = format_duration(secs(seconds.clamp(*allowed.start(), *allowed.end()))).to_string();
+    if !allowed.contains(&seconds) {
+        given.advise(format!("{name} became {nearest}, the nearest that drainlock allows."));
+    }
+    Ok(Some(nearest))
+}
+
+/// `strongest` is what NTH does where it would drain.
+fn actions(given: &mut Given, settings: &mut Table, is_queue: bool, strongest: &str) -> Result<()> {
+    put(settings, "shutdown", "action", strongest);
+    for (section, flag, default) in [
+        ("spot", "enable-spot-interruption-draining", true),
+        ("maintenance", "enable-scheduled-event-draining", true),
+        ("lifecycle", "enable-asg-lifecycle-draining", false),
+        ("rebalance", "enable-rebalance-draining", false),
+    ] {
+        let acts = is_queue || given.switch(flag, default)?;
+        let cordons = section == "rebalance" && !is_queue && given.switch("enable-rebalance-monitoring", false)?;
+        let action = match (acts, cordons) {
+            (true, _) => strongest,
+            (false, true) => "cordon",
+            (false, false) => "ignore",
+        };
+        put(settings, section, "action", action);
+        if acts && section == "maintenance" {
+            given.advise("NTH acts on maintenance at once. drainlock waits until maintenance.lead before it is due.");
+        }
+    }
+    Ok(())
+}
+
+fn queue(given: &mut Given, settings: &mut Table) -> Result<()> {
+    match given.text("queue-url") {
+        Some((_, url)) => put(settings, "queue", "url", url),
+        None => given.advise("Set queue.url: this file does not hold it."),
+    }
+    put(settings, "lifecycle", "hooks", vec!["*"]);
+    given.advise(
+        "NTH completed hooks of any name, so lifecycle.hooks is \"*\", which never matches EKS's own. \
+         Narrow it if another program has hooks on these groups.",
+    );
+    if let Some(delay) = duration(given, "complete-lifecycle-action-delay-seconds", 0..=HOUR)? {
+        put(settings, "lifecycle", "complete_delay", delay);
+    }
+    match duration(given, "heartbeat-until", 5..=TWO_DAYS)? {
+        Some(wait) => put(settings, "lifecycle", "max_wait", wait),
+        None => {
+            given.advise("A hook is held for lifecycle.max_wait at most, an hour by default, whatever its timeout.")
+        }
+    }
+    Ok(())
+}
+
+/// Clusters often share NTH's tag, and would complete one another's hooks. So it is used only where NTH
+/// was told to complete the hook of an instance with no Node.
+fn group_tag(given: &mut Given, settings: &mut Table) -> Result<()> {
+    let completes = given.switch("delete-sqs-msg-if-node-not-found", false)?;
+    if completes && given.switch(given.either("check-tag-before-draining", "check-asg-tag-before-draining"), true)? {
+        let tag = given.text(given.either("managed-tag", "managed-asg-tag"));
+        put(settings, "queue", "group_tag", tag.map_or(DEFAULT_TAG.into(), |(_, tag)| tag));
+        given.advise(
+            "drainlock drains any Node of its cluster, tagged or not. queue.group_tag only says whose hooks to \
+             complete for an instance with no Node: put it on this cluster's Auto Scaling groups and no other's.",
+        );
+    } else {
+        given.advise(
+            "drainlock drains any Node of its cluster, tagged or not. The hook of an instance with no Node is \
+             left to time out, unless you set queue.group_tag.",
+        );
+    }
+    Ok(())
+}
+
+fn taints(given: &mut Given, settings: &mut Table, cordon_only: bool) -> Result<()> {
+    let taints = given.switch("taint-node", false)?;
+    let mut effect = Value::from("NoSchedule");
+    if let Some((name, text)) = given.text("taint-effect") {
+        match Value::from(text) {
+            _ if !taints => given.leave(&name, "No effect while NTH sets no taints."),
+            chosen if chosen.clone().try_into::<TaintEffect>().is_ok() => effect = chosen,
+            _ => given.leave(&name, "Not an effect that Kubernetes has, so NTH used NoSchedule."),
+        }
+    }
+    if taints {
+        put(settings, "queue", "taint_effect", effect);
+    }
+    if given.switch("enable-out-of-service-taint", false)? && !cordon_only {
+        put(settings, "queue", "out_of_service_taint", true);
+        given.advise("The out-of-service taint goes on only once EC2 says that the machine is off.");
+    }
+    Ok(())
+}

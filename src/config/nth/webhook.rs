@@ -1,0 +1,95 @@
+//! Translates NTH's one webhook. A part that drainlock would refuse is reported, and the rest kept.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Result, bail};
+use toml::{Table, Value};
+
+use super::given::{Entry, Given, Source};
+use super::without_urls;
+use crate::config::Webhook;
+
+/// The labels and fields of the message that NTH posts by default, which its readers may match on.
+const DEFAULT_PARTS: [(&str, &str); 6] = [
+    ("EventID", "EventID"),
+    ("Kind", "Kind"),
+    ("Instance", "InstanceID"),
+    ("Node", "NodeName"),
+    ("Description", "Description"),
+    ("Start Time", "StartTime"),
+];
+
+pub fn settings(given: &mut Given, cordon_only: bool) -> Result<Option<Table>> {
+    let Some(Entry { name, source }) = given.take("webhook-url") else { return Ok(None) };
+    // NTH posts once, after the drain. An incident that only cordons may not end until the machine has.
+    let when = if cordon_only { "start" } else { "end" };
+    let mut webhook = Table::from_iter([("when".to_owned(), vec![when].into())]);
+    let (key, value) = match source {
+        Source::Text(url) => ("url", url),
+        source => {
+            let (place, file) = file_for(&source, "url");
+            given.advise(format!("The webhook's URL is in {place}. Supply it as {file}."));
+            ("url_file", file)
+        }
+    };
+    if add(&mut webhook, key, value).is_err() {
+        bail!("{name} must be a URL that starts with https:// or http://");
+    }
+
+    if let Some((name, text)) = given.text("webhook-headers") {
+        let Ok(headers) = serde_json::from_str::<BTreeMap<String, String>>(&text) else {
+            bail!(r#"{name} must be a JSON object of strings, such as {{"Content-Type": "application/json"}}"#)
+        };
+        if add(&mut webhook, "headers", headers).is_err() {
+            bail!("{name} cannot be sent: a header's name takes no spaces or colons, and its value no line breaks");
+        }
+    }
+    if let Some((name, proxy)) = given.text("webhook-proxy") {
+        // NTH's help suggests tcp://, to which Go speaks HTTP.
+        let proxy = proxy.strip_prefix("tcp://").map_or(proxy.clone(), |address| format!("http://{address}"));
+        if add(&mut webhook, "proxy", proxy).is_err() {
+            given.leave(&name, "Only HTTP and HTTPS proxies are supported, so the webhook goes without.");
+        }
+    }
+    template(given, &mut webhook);
+    Ok(Some(webhook))
+}
+
+fn template(given: &mut Given, webhook: &mut Table) {
+    if let Some(Entry { source, .. }) = given.take("webhook-template-file") {
+        // It cannot be set now: settings that name a missing template are refused.
+        let (place, file) = file_for(&source, "template");
+        return given.advise(format!(
+            "The webhook's template is in {place}. Supply it as {file}, and name that as template_file \
+             under [[webhook]]. Until then drainlock posts its own message."
+        ));
+    }
+    let (name, text) = given.text("webhook-template").unwrap_or_else(|| {
+        let parts = DEFAULT_PARTS.map(|(label, field)| format!("{label}: {{{{ .{field} }}}}"));
+        (String::new(), format!(r#"{{"text":"[NTH][Instance Interruption] {}"}}"#, parts.join(" - ")))
+    });
+    if let Err(error) = add(webhook, "template", text) {
+        given.leave(&name, format!("Refused, so drainlock posts its own message: {}", without_urls(error.message())));
+    }
+}
+
+/// Where NTH had it, and where the drainlock-queue chart would mount it.
+fn file_for(source: &Source, what: &str) -> (String, String) {
+    match source {
+        Source::Key { kind, object, key } => {
+            let value = if *kind == "Secret" { "secrets" } else { "templates" };
+            let place = format!("{kind} {object} (in the drainlock-queue chart, list it under {value})");
+            (place, format!("/etc/drainlock/{value}/{object}/{key}"))
+        }
+        _ => ("NTH's pod".into(), format!("/etc/drainlock/webhook-{what}")),
+    }
+}
+
+/// Only if the webhook is then valid.
+fn add(webhook: &mut Table, key: &str, value: impl Into<Value>) -> Result<(), toml::de::Error> {
+    let mut tried = webhook.clone();
+    tried.insert(key.into(), value.into());
+    tried.clone().try_into::<Webhook>()?;
+    *webhook = tried;
+    Ok(())
+}
