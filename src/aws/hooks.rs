@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use aws_sdk_autoscaling::Client;
 use aws_sdk_autoscaling::error::{ProvideErrorMetadata, SdkError};
+use aws_sdk_autoscaling::types::Filter;
 use tokio::sync::OnceCell;
 
-use super::Aws;
+use super::{Aws, describe};
 use crate::engine::{HookCall, HookFailure, HookTerms};
-use crate::report::causes;
 
 const TERMINATING: &str = "autoscaling:EC2_INSTANCE_TERMINATING";
 /// What Auto Scaling applies where a hook does not say.
@@ -18,22 +18,43 @@ const LONGEST_WAIT: u64 = 48 * 3600;
 pub struct Hooks {
     aws: Arc<Aws>,
     client: OnceCell<Client>,
+    /// The instance and its group, where a message has named them; else they are this machine's.
+    named: Option<(String, String)>,
     /// As of the last look-up: an instance can be moved to another group.
     group: std::sync::Mutex<Option<String>>,
 }
 
 impl Hooks {
     pub fn of_this_instance(aws: Arc<Aws>) -> Hooks {
-        Hooks { aws, client: OnceCell::new(), group: Default::default() }
+        Hooks { aws, client: OnceCell::new(), named: None, group: Default::default() }
+    }
+
+    pub fn of(aws: Arc<Aws>, instance: &str, group: &str) -> Hooks {
+        Hooks { named: Some((instance.into(), group.into())), ..Hooks::of_this_instance(aws) }
     }
 
     async fn client(&self) -> Result<(&Client, &str), HookFailure> {
-        let instance = self.aws.imds.instance().await.map_err(HookFailure::Unavailable)?;
+        let instance = match &self.named {
+            Some((instance, _)) => instance,
+            None => &self.aws.imds.instance().await.map_err(HookFailure::Unavailable)?.instance_id,
+        };
         let client = self.client.get_or_try_init(async || self.aws.sdk(None).await.map(Client::new)).await;
-        Ok((client.map_err(HookFailure::Unavailable)?, &instance.instance_id))
+        Ok((client.map_err(HookFailure::Unavailable)?, instance))
+    }
+
+    /// `tag` is a key, or `key=value`.
+    pub async fn group_has_tag(&self, group: &str, tag: &str) -> Result<bool, HookFailure> {
+        let of_group = Filter::builder().name("auto-scaling-group").values(group).build();
+        let reply =
+            self.client().await?.0.describe_tags().filters(of_group).send().await.map_err(failure("DescribeTags"))?;
+        let (key, value) = tag.split_once('=').map_or((tag, None), |(key, value)| (key, Some(value)));
+        Ok(reply.tags().iter().any(|it| it.key() == Some(key) && (value.is_none() || it.value() == value)))
     }
 
     async fn look_up_group(&self) -> Result<Option<String>, HookFailure> {
+        if let Some((_, group)) = &self.named {
+            return Ok(Some(group.clone()));
+        }
         let (client, instance) = self.client().await?;
         let reply = client.describe_auto_scaling_instances().instance_ids(instance).send().await;
         let reply = reply.map_err(failure("DescribeAutoScalingInstances"))?;
@@ -89,8 +110,6 @@ fn failure<E: ProvideErrorMetadata + std::error::Error + 'static>(
         Some("ValidationError") if error.message().is_some_and(|it| it.contains("No active Lifecycle Action")) => {
             HookFailure::NoAction
         }
-        // Only the code: some messages quote the signed request, with its session token.
-        Some(code) => HookFailure::Unavailable(format!("{action} answered {code}")),
-        None => HookFailure::Unavailable(format!("{action}: {}", causes(&error))),
+        _ => HookFailure::Unavailable(describe(action, &error)),
     }
 }

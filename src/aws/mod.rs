@@ -3,6 +3,7 @@
 pub mod eks;
 mod hooks;
 mod imds;
+pub mod sqs;
 
 use std::sync::Arc;
 
@@ -11,6 +12,7 @@ use aws_config::provider_config::ProviderConfig;
 use aws_config::retry::RetryConfig;
 use aws_config::timeout::TimeoutConfig;
 use aws_config::{BehaviorVersion, Region, SdkConfig};
+use aws_sdk_autoscaling::error::{ProvideErrorMetadata, SdkError};
 use aws_smithy_http_client::proxy::ProxyConfig;
 use aws_smithy_http_client::tls::{Provider, rustls_provider::CryptoMode};
 use aws_smithy_http_client::{Builder, Connector};
@@ -46,6 +48,14 @@ impl Aws {
         };
         self.sdk.get_or_try_init(set_up).await
     }
+}
+
+/// Gives a refusal's code only: some messages quote the signed request, with its session token.
+fn describe<E: ProvideErrorMetadata + std::error::Error + 'static>(action: &str, error: &SdkError<E>) -> String {
+    error.code().map_or_else(
+        || format!("{action}: {}", crate::report::causes(error)),
+        |code| format!("{action} answered {code}"),
+    )
 }
 
 async fn configure(region: Region) -> SdkConfig {

@@ -114,12 +114,7 @@ async fn prepare(mut context: Context, arguments: &Arguments) -> anyhow::Result<
         let mut reporter = Reporter::new(outlets.clone(), api.clone());
         reporter.see(node);
         let ports = Ports::new(runner.inbox(&node.name), api.clone(), None, &context.settings.command);
-        runner.add(
-            Engine::manual(rules.clone(), &boot_id, clock::now().moment, fastrand::u64(..)),
-            ports,
-            reporter,
-            None,
-        );
+        runner.add(Engine::manual(rules.clone(), &boot_id, clock::now().moment, fastrand::u64(..)), ports, reporter);
         apis.insert(node.name.clone(), api);
     }
     let listing = stream::iter(nodes).map(async |node| {

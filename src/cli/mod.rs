@@ -8,6 +8,7 @@ mod history;
 mod output;
 mod plan;
 mod progress;
+mod queue;
 mod restore;
 mod run;
 mod status;
@@ -60,6 +61,8 @@ enum Command {
     Drain(drain::Arguments),
     /// Undo a drain, or what a removed daemon left
     Restore(restore::Arguments),
+    /// Drain the nodes that an SQS queue has notices for, from one place
+    Queue(queue::Arguments),
     /// Check or print the settings
     #[command(subcommand)]
     Config(config::Command),
@@ -110,6 +113,7 @@ async fn dispatch(cli: Cli) -> Verdict {
         Command::Plan(arguments) => plan::run(&with(load()?.0)?, arguments).await,
         Command::Drain(arguments) => drain::run(with(load()?.0)?, arguments).await,
         Command::Restore(arguments) => restore::run(&any()?, arguments).await,
+        Command::Queue(arguments) => queue::run(with(load()?.0)?, arguments).await,
         Command::Config(command) => config::run(command, load),
         Command::Generate { directory } => generate::run(&directory),
     }

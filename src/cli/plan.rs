@@ -71,7 +71,7 @@ pub async fn run(context: &Context, arguments: Arguments) -> Verdict {
             .with_context(|| format!("cannot list the pods of {}", node.name))?;
         pods.sort_by_key(|pod| pod.id.to_string());
         let pods = stream::iter(pods)
-            .map(|pod| try_out(&cluster, pod, &rules, mode, deadline))
+            .map(|pod| try_out(&cluster, pod.under(&rules), &rules, mode, deadline))
             .buffered(AT_ONCE)
             .collect()
             .await;

@@ -19,7 +19,7 @@ const AT_ONCE: usize = 8;
 pub struct Arguments {
     #[command(flatten)]
     targets: Targets,
-    /// Also remove a daemon's claim that looks live, as when that daemon was killed for good
+    /// Also remove claims that look live, as when their daemon or queue was killed for good
     #[arg(long)]
     abandoned: bool,
     /// Succeed if the selector matches no node
@@ -51,9 +51,14 @@ pub async fn run(context: &Context, arguments: Arguments) -> Verdict {
         output::json(&json!({"error": format!("{error:#}"), "nodes": []}))?;
     }
     let (cluster, nodes) = found?;
-    let abandoned =
-        arguments.abandoned || (targets.is_this_node() && matches!(status::ask(&context.host).await, Ok(None)));
-    let restoring = stream::iter(nodes).map(|node| restore(NodeApi::named(&cluster, &node.name), node, abandoned));
+    let released: &[Claimant] = if arguments.abandoned {
+        &[Claimant::Manual, Claimant::Daemon, Claimant::Queue]
+    } else if targets.is_this_node() && matches!(status::ask(&context.host).await, Ok(None)) {
+        &[Claimant::Manual, Claimant::Daemon]
+    } else {
+        &[Claimant::Manual]
+    };
+    let restoring = stream::iter(nodes).map(|node| restore(NodeApi::named(&cluster, &node.name), node, released));
     let nodes: Vec<Restored> = restoring.buffered(AT_ONCE).collect().await;
     if arguments.json {
         output::json(&json!({"error": null, "nodes": nodes}))?;
@@ -73,11 +78,11 @@ pub async fn run(context: &Context, arguments: Arguments) -> Verdict {
     Ok(nodes.iter().all(|node| node.error.is_none()))
 }
 
-async fn restore(api: NodeApi, mut node: Node, abandoned: bool) -> Restored {
+async fn restore(api: NodeApi, mut node: Node, released: &[Claimant]) -> Restored {
     let (mut changed, mut error, mut backoff) = (false, None, Backoff::new());
     for _ in 0..ATTEMPTS {
-        let daemon = (abandoned || node.daemon_claim_is_abandoned()).then_some(Claimant::Daemon);
-        let Some(patch) = node.releasing(&daemon.into_iter().chain([Claimant::Manual]).collect::<Vec<_>>()) else {
+        let abandoned = node.daemon_claim_is_abandoned().then_some(Claimant::Daemon);
+        let Some(patch) = node.releasing(&released.iter().copied().chain(abandoned).collect::<Vec<_>>()) else {
             error = None;
             break;
         };

@@ -8,6 +8,7 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 use tokio::time::{Instant, sleep, timeout};
 
+use super::node::NODES;
 use super::objects::{Metadata, Object};
 use super::{Cluster, LIST_TIMEOUT, Request, USUAL_TIMEOUT, bounded, collect, failure};
 use crate::engine::{Change, Failure, secs};
@@ -16,6 +17,8 @@ use crate::engine::{Change, Failure, secs};
 const SILENCE: Duration = secs(75);
 /// Several times what etcd stores.
 const LARGEST_OBJECT: usize = 8 << 20;
+const PAGE: usize = 250;
+const MOST_PAGES: usize = 400;
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
 const LONGEST_PAUSE: Duration = secs(5);
 const DENIED_PAUSE: Duration = secs(60);
@@ -33,16 +36,33 @@ struct WatchEvent<'a> {
     object: &'a RawValue,
 }
 
+#[derive(Clone, Copy, PartialEq)]
+enum Listing {
+    /// From the API server's cache, as kubelet lists.
+    Cached,
+    /// Up to date, and in pieces that are small enough to hold.
+    InPages,
+}
+
 /// The objects of a collection that a selector matches.
 pub struct Collection {
-    pub path: String,
-    pub selector: &'static str,
-    pub value: String,
+    path: String,
+    selector: &'static str,
+    value: String,
+    listing: Listing,
 }
 
 impl Collection {
+    pub fn with_fields(path: &str, fields: String) -> Collection {
+        Collection { path: path.into(), selector: "fieldSelector", value: fields, listing: Listing::Cached }
+    }
+
     pub fn named(path: &str, name: &str) -> Collection {
-        Collection { path: path.into(), selector: "fieldSelector", value: format!("metadata.name={name}") }
+        Collection::with_fields(path, format!("metadata.name={name}"))
+    }
+
+    pub fn of_nodes(labels: &str) -> Collection {
+        Collection { path: NODES.into(), selector: "labelSelector", value: labels.into(), listing: Listing::InPages }
     }
 
     fn request(&self, query: &str) -> Request {
@@ -75,15 +95,21 @@ impl Backoff {
 }
 
 impl Cluster {
-    /// From the API server's cache, as kubelet lists, unless it must be `current`.
-    pub(super) async fn list<T: Object>(
-        &self,
-        collection: &Collection,
-        current: bool,
-    ) -> Result<(Vec<T::Seen>, String), Failure> {
-        let request = collection.request(if current { "" } else { "&resourceVersion=0" });
-        let list: List<T> = self.call(request.within(LIST_TIMEOUT)).await?;
-        Ok((list.items.into_iter().flatten().map(T::seen).collect(), list.metadata.resource_version))
+    pub(super) async fn list<T: Object>(&self, collection: &Collection) -> Result<(Vec<T::Seen>, String), Failure> {
+        let (mut objects, mut next) = (Vec::new(), String::new());
+        for _ in 0..MOST_PAGES {
+            let query = match collection.listing {
+                Listing::Cached => "&resourceVersion=0".to_owned(),
+                Listing::InPages => format!("&limit={PAGE}&continue={}", urlencoding::encode(&next)),
+            };
+            let page: List<T> = self.call(collection.request(&query).within(LIST_TIMEOUT)).await?;
+            objects.extend(page.items.into_iter().flatten().map(T::seen));
+            next = page.metadata.r#continue;
+            if next.is_empty() {
+                return Ok((objects, page.metadata.resource_version));
+            }
+        }
+        Err(Failure::Denied(format!("there are more than {} objects", MOST_PAGES * PAGE)))
     }
 
     /// Never returns.
@@ -114,7 +140,7 @@ impl Cluster {
         tell: &impl Fn(Change<T::Seen>),
     ) -> Result<(), Failure> {
         if version.is_none() {
-            let (objects, listed) = self.list::<T>(collection, false).await?;
+            let (objects, listed) = self.list::<T>(collection).await?;
             tell(Change::All(objects));
             *version = Some(listed);
         }

@@ -4,6 +4,8 @@ mod credentials;
 mod eviction;
 mod fleet;
 mod follow;
+mod lease;
+mod members;
 mod node;
 mod objects;
 mod plugin;
@@ -25,6 +27,8 @@ use tokio::sync::Semaphore;
 pub use credentials::{Credentials, Identity};
 pub use fleet::{FLEET, SLOTS};
 pub use follow::Backoff;
+pub use lease::Lease;
+pub use members::MEMORY_ANNOTATION;
 pub use node::NodeApi;
 
 use crate::engine::{Failure, secs};

@@ -11,7 +11,7 @@ use super::{Cluster, Request, now};
 use crate::engine::{Change, Condition, Failure, Node, NodePatch, Owner, Pod, secs};
 use crate::host::variable;
 
-const NODES: &str = "/api/v1/nodes";
+pub const NODES: &str = "/api/v1/nodes";
 
 #[derive(Clone)]
 pub struct NodeApi {
@@ -20,7 +20,7 @@ pub struct NodeApi {
 }
 
 fn pods_of(node: &str) -> Collection {
-    Collection { path: "/api/v1/pods".into(), selector: "fieldSelector", value: format!("spec.nodeName={node}") }
+    Collection::with_fields("/api/v1/pods", format!("spec.nodeName={node}"))
 }
 
 impl NodeApi {
@@ -53,7 +53,7 @@ impl NodeApi {
         Ok(super::bounded(super::USUAL_TIMEOUT, self.name.get_or_try_init(ask)).await?)
     }
 
-    async fn path(&self) -> Result<String, Failure> {
+    pub(super) async fn path(&self) -> Result<String, Failure> {
         Ok(format!("{NODES}/{}", urlencoding::encode(self.name().await?)))
     }
 
@@ -67,6 +67,9 @@ impl NodeApi {
         let mut body = json!({"metadata": metadata, "spec": {}});
         if let Some(unschedulable) = patch.unschedulable {
             body["spec"]["unschedulable"] = unschedulable.into();
+        }
+        if let Some(taints) = &patch.taints {
+            body["spec"]["taints"] = json!(taints);
         }
         self.cluster.call(Request::merge(self.path().await?, &body)).await.map(NodeObject::seen)
     }
@@ -84,7 +87,7 @@ impl NodeApi {
     }
 
     pub async fn pods(&self) -> Result<Vec<Pod>, Failure> {
-        Ok(self.cluster.list::<PodObject>(&pods_of(self.name().await?), false).await?.0)
+        Ok(self.cluster.list::<PodObject>(&pods_of(self.name().await?)).await?.0)
     }
 
     async fn name_at_last(&self, tell: impl Fn(Failure)) -> &str {
@@ -109,18 +112,13 @@ impl NodeApi {
 
 impl Cluster {
     pub async fn nodes(&self, selector: &str) -> Result<Vec<Node>, Failure> {
-        let nodes = Collection { path: NODES.into(), selector: "labelSelector", value: selector.into() };
-        Ok(self.list::<NodeObject>(&nodes, true).await?.0)
+        Ok(self.list::<NodeObject>(&Collection::of_nodes(selector)).await?.0)
     }
 
     /// The unfinished pods of a namespace. Never returns.
     pub async fn follow_namespace(&self, namespace: &str, tell: impl Fn(Change<Pod>)) {
         let path = format!("/api/v1/namespaces/{}/pods", urlencoding::encode(namespace));
-        let pods = Collection {
-            path,
-            selector: "fieldSelector",
-            value: "status.phase!=Succeeded,status.phase!=Failed".into(),
-        };
+        let pods = Collection::with_fields(&path, "status.phase!=Succeeded,status.phase!=Failed".into());
         self.follow::<PodObject>(&pods, tell).await;
     }
 

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-use crate::engine::{CLAIM_PREFIX, Condition, ConfigMap, Node, Owner, Pod, PodId, secs};
+use crate::engine::{CLAIM_PREFIX, Condition, ConfigMap, Node, Owner, Pod, PodId, Taint, secs};
 
 const CORDON_TAINT: &str = "node.kubernetes.io/unschedulable";
 /// Far beyond any real one, and small enough to add to any time.
@@ -26,6 +26,7 @@ objects! {
         namespace: String,
         uid: String,
         pub resource_version: String,
+        pub r#continue: String,
         labels: BTreeMap<String, String>,
         annotations: BTreeMap<String, String>,
         owner_references: Vec<OwnerReference>,
@@ -49,7 +50,7 @@ objects! {
     struct PodStatus { phase: String, reason: String, start_time: Option<Timestamp>, conditions: Vec<AnyCondition>, }
 
     struct NodeObject { metadata: Metadata, spec: NodeSpec, status: NodeStatus, }
-    struct NodeSpec { unschedulable: bool, }
+    struct NodeSpec { unschedulable: bool, taints: Vec<Taint>, }
     struct NodeStatus { conditions: Vec<AnyCondition>, node_info: BTreeMap<String, serde_json::Value>, }
 
     struct ConfigMapObject { metadata: Metadata, data: BTreeMap<String, String>, }
@@ -133,6 +134,8 @@ impl Object for NodeObject {
             name: metadata.name,
             version: metadata.resource_version,
             unschedulable: spec.unschedulable,
+            taints: spec.taints,
+            ready: condition(&status.conditions, "Ready").is_some_and(|ready| ready.status == "True"),
             labels: metadata.labels,
             claims: metadata.annotations.into_iter().filter(|(key, _)| key.starts_with(CLAIM_PREFIX)).collect(),
             boot_id: boot_id.map(str::to_owned),

@@ -34,20 +34,22 @@ impl Fault {
         let mut quoted = message.split('`').skip(1).step_by(2);
         let given = quoted.next().unwrap_or_default();
         let choices: Vec<&str> = quoted.collect();
-        let what = match nearest(given, &choices) {
-            Some(nearest) if message.starts_with("unknown field") => match home_of(given) {
-                Some(home) => format!("no such key here; `{given}` belongs {home}"),
-                None => format!("no such key; did you mean `{nearest}`? The choices are {}", choices.join(", ")),
-            },
-            Some(nearest) if message.starts_with("unknown variant") => {
-                format!("\"{given}\" is not valid; did you mean \"{nearest}\"? The choices are {}", choices.join(", "))
-            }
+        let advice = |quote: char| match nearest(given, &choices) {
+            Some(nearest) => format!("did you mean {quote}{nearest}{quote}? The choices are {}", choices.join(", ")),
+            None => format!("the choices are {}", choices.join(", ")),
+        };
+        let what = match home_of(given) {
+            Some(home) if message.starts_with("unknown field") => format!("no such key here; `{given}` belongs {home}"),
+            _ if message.starts_with("unknown field") => format!("no such key; {}", advice('`')),
+            _ if message.starts_with("unknown variant") => format!("\"{given}\" is not valid; {}", advice('"')),
             _ if message.contains("expected a sequence") && !key.contains('.') => format!("head each one [[{key}]]"),
             _ => message.replace("a sequence", r#"a list, such as ["a", "b"]"#).replace("a boolean", "true or false"),
         };
         // These hold secrets, which serde would quote.
         let what = match what.split_once(", expected") {
-            Some((_, wanted)) if key.starts_with("webhook") => format!("wrong type, expected{wanted}"),
+            Some((_, wanted)) if key.starts_with("webhook") && message.starts_with("invalid") => {
+                format!("wrong type, expected{wanted}")
+            }
             _ => what,
         };
         let example = default_of(&key).filter(|_| choices.is_empty() && message.starts_with("invalid type"));
@@ -60,7 +62,7 @@ impl Fault {
 
 fn nearest<'a>(given: &str, choices: &[&'a str]) -> Option<&'a str> {
     let likeness = |choice: &str| strsim::jaro_winkler(&given.to_lowercase(), choice);
-    choices.iter().copied().max_by(|a, b| likeness(a).total_cmp(&likeness(b)))
+    choices.iter().copied().filter(|choice| likeness(choice) > 0.5).max_by(|a, b| likeness(a).total_cmp(&likeness(b)))
 }
 
 pub fn defaults() -> Table {

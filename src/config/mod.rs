@@ -16,9 +16,9 @@ use serde::{Deserialize, Serialize};
 pub use faults::Fault;
 pub use layers::load;
 use span::Span;
-pub use webhook::{Format, Occasion, Webhook};
+pub use webhook::{Format, Occasion, Webhook, http_url};
 
-use crate::engine::{AtDeadline, LoadBalancers, Mode, Response, Rules, Selector, Timing};
+use crate::engine::{AtDeadline, LoadBalancers, Mode, Response, Rules, Selector, TaintEffect, Timing};
 
 const HOUR: u64 = 3600;
 /// No lifecycle hook can hold an instance for longer.
@@ -95,13 +95,6 @@ section!(Queue {
     out_of_service_taint: bool = false,
 });
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub enum TaintEffect {
-    NoSchedule,
-    PreferNoSchedule,
-    NoExecute,
-}
-
 section!(Metrics {
     #[serde(deserialize_with = "listen_address")]
     listen: Option<SocketAddr> = None,
@@ -161,6 +154,17 @@ impl Settings {
             hooks: self.lifecycle.hooks.clone(),
             max_wait: self.lifecycle.max_wait.0,
             complete_delay: self.lifecycle.complete_delay.0,
+            pod_grace: self.drain.pod_grace.map(|grace| grace.0),
+            taint_effect: None,
+            out_of_service_taint: false,
+        }
+    }
+
+    pub fn queue_rules(&self) -> Rules {
+        Rules {
+            taint_effect: self.queue.taint_effect,
+            out_of_service_taint: self.queue.out_of_service_taint,
+            ..self.rules()
         }
     }
 

@@ -25,6 +25,7 @@ fn each_fault_names_the_file_the_key_and_the_fix() {
         ("[drain]\nmode = \"observe\"", "drain.mode: no such key here; `mode` belongs at the top"),
         ("budget = \"90s\"", "`budget` belongs under [shutdown]"),
         ("mode = \"Observe\"", "mode: \"Observe\" is not valid; did you mean \"observe\"?"),
+        ("mode = \"\"", "mode: \"\" is not valid; the choices are enforce, teardown, observe"),
         ("[shutdown]\nbudget = 90", "shutdown.budget: 90 has no unit; write \"90s\""),
         ("[shutdown]\nbudget = \"-5s\"", "shutdown.budget: \"-5s\" is not a duration such as"),
         ("[shutdown]\nbudget = \"2M\"", "is not between 5s and 1h; the nearest is \"1h\""),
@@ -109,7 +110,7 @@ proptest! {
     #![proptest_config(seeded())]
 
     #[test]
-    fn any_value_is_taken_or_refused_by_name(key in "(drain.margin|drain.skip_pods|mode|metrics.listen)", value in "\\PC{0,12}") {
+    fn any_value_is_taken_or_refused_by_name(key in "(drain[.]margin|drain[.]skip_pods|mode|metrics[.]listen)", value in "\\PC{0,12}") {
         for text in [format!("{key} = {value}"), format!("{key} = {value:?}")] {
             if let Err(fault) = files(&[&text]) {
                 prop_assert!(fault.to_string().contains(&key), "{fault}");

@@ -98,7 +98,7 @@ impl Webhook {
     }
 }
 
-fn http_url(name: &str, text: &str) -> Result<Url, String> {
+pub fn http_url(name: &str, text: &str) -> Result<Url, String> {
     let url = Url::parse(text.trim()).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
     url.ok_or_else(|| format!("{name} is not a URL that starts with https:// or http://"))
 }

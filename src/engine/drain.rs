@@ -8,8 +8,8 @@ use super::marks::Marks;
 use super::pods::{Pods, Terms};
 use super::slot::{Slot, Want};
 use super::{
-    Action, Claim, Failure, Fleet, LoadBalancers, Mode, Moment, Node, Outcome, Record, Response, Rules, Schedule, Step,
-    Timing, secs,
+    Action, Claim, Claimant, Failure, Fleet, LoadBalancers, Mode, Moment, Node, Outcome, Record, Response, Rules,
+    Schedule, Step, Timing, secs,
 };
 
 /// During a shutdown, kubelet can use the time better than a drain that cannot reach the API server.
@@ -71,6 +71,9 @@ pub struct Drain {
     /// When the Node was first seen, of late.
     #[serde(skip)]
     sighted: Option<Moment>,
+    /// While the drain is left to the node's daemon, since when the node has been empty.
+    #[serde(skip)]
+    delegated: Option<Moment>,
 }
 
 impl Drain {
@@ -114,6 +117,12 @@ impl Drain {
         if self.turn.is_none() && cx.slot.is_in_touch() {
             self.in_line = Some(step.now);
         }
+        if cx.marks.claimant() == Claimant::Queue
+            && cx.marks.current().is_some_and(Node::is_being_drained_by_its_daemon)
+        {
+            return self.stand_by(step, cx);
+        }
+        self.delegated = None;
         if let Some(outcome) = self.give_up(step, cx) {
             return Some(outcome);
         }
@@ -141,6 +150,24 @@ impl Drain {
             }
         }
         None
+    }
+
+    /// Keeps a hook waiting until the daemon has had time for its last stages too, since that daemon
+    /// may lack the right to complete it.
+    fn stand_by(&mut self, step: &mut Step, cx: &Context) -> Option<Outcome> {
+        if self.delegated.is_none() {
+            self.takes_slot = false;
+            step.record(Record::LeftToDaemon);
+        }
+        let occupied = !self.pods.are_listed() || self.pods.to_drain(cx.rules).next().is_some();
+        let emptied = if occupied { Moment::NEVER } else { self.delegated.unwrap_or(step.now).min(step.now) };
+        self.delegated = Some(emptied);
+        let last_stages =
+            cx.hooked_since.map_or(Duration::ZERO, |_| cx.rules.load_balancer_delay + cx.rules.volume_timeout);
+        let done = (!occupied && step.reached(emptied + last_stages))
+            || step.reached(cx.schedule.end())
+            || step.reached(self.turn_overdue(cx));
+        done.then_some(Outcome::Delegated)
     }
 
     fn conclude(&mut self, step: &mut Step) -> Outcome {

@@ -49,6 +49,9 @@ pub fn is_ours(patterns: &[String], name: &str) -> bool {
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Hooks {
     since: Moment,
+    /// A message has said that the action waits, so one that is not found is over.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    begun: bool,
     /// `None` until the group has been looked up.
     ours: Option<Vec<Hook>>,
     #[serde(skip)]
@@ -79,8 +82,12 @@ impl Hook {
 }
 
 impl Hooks {
-    pub fn new(since: Moment) -> Hooks {
-        Hooks { since, ours: None, lookup: Call::default() }
+    pub fn new(since: Moment, begun: bool) -> Hooks {
+        Hooks { since, begun, ours: None, lookup: Call::default() }
+    }
+
+    pub fn names(&self) -> Vec<String> {
+        self.ours.iter().flatten().map(|hook| hook.terms.name.clone()).collect()
     }
 
     fn waiting(&self) -> impl Iterator<Item = &Hook> {
@@ -161,7 +168,14 @@ impl Hooks {
                 hook.over = true;
                 return step.announce(Record::HookCompleted(name.to_owned()));
             }
-            (Err(HookFailure::NoAction), _) if hook.beat.is_none() && step.now < self.since + ACTION_BEGINS_WITHIN => {
+            // Someone else, such as the node's daemon, has completed it.
+            (Err(HookFailure::NoAction), HookCall::Complete) if self.begun => {
+                (hook.over, step.store_first) = (true, true);
+                return;
+            }
+            (Err(HookFailure::NoAction), _)
+                if !self.begun && hook.beat.is_none() && step.now < self.since + ACTION_BEGINS_WITHIN =>
+            {
                 return hook.call.failed(step, secs(10).min(hook.timeout() / 3));
             }
             (Err(failure), _) => failure,

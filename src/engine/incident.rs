@@ -34,6 +34,9 @@ pub struct Incident {
     /// When the work last came to rest.
     rested: Option<Moment>,
     ending: Option<Ending>,
+    /// Since when the machine has been going down with no daemon to hold it.
+    #[serde(skip)]
+    unheld: Option<Moment>,
     #[serde(skip)]
     pub flushed: bool,
 }
@@ -75,12 +78,21 @@ impl Incident {
             hooks: None,
             rested: None,
             ending: None,
+            unheld: None,
             flushed: false,
         }
     }
 
     pub fn kind(&self) -> Kind {
         self.notices.iter().rev().max_by_key(|notice| notice.action).map_or(Kind::Manual, |notice| notice.kind)
+    }
+
+    pub fn claim(&self, rules: &Rules, boot_id: &str) -> Claim {
+        Claim::new(self.kind(), &self.id, boot_id).tainting(self.kind(), rules.taint_effect)
+    }
+
+    pub fn has_drained(&self) -> bool {
+        self.response == Response::Drain && self.rested.is_some()
     }
 
     pub fn is_new(&self) -> bool {
@@ -113,7 +125,7 @@ impl Incident {
             self.notices.push(report);
         }
         if notice.hooked && self.hooks.as_ref().is_none_or(Hooks::are_done) {
-            self.hooks = Some(Hooks::new(step.now));
+            self.hooks = Some(Hooks::new(step.now, notice.sent.is_some()));
         }
         // Someone may have uncordoned the node since it was drained, and now the machine is going.
         let going = notice.deadline.is_some() || is_awaited(notice);
@@ -143,6 +155,8 @@ impl Incident {
 
     /// A deadline that moves closer starts a window of its own, or its end could lie in the past.
     fn note_deadlines(&mut self, step: &mut Step, live: &[Notice]) {
+        let told_of = live.iter().find(|notice| notice.kind == Kind::Shutdown && notice.sent.is_some());
+        self.unheld = told_of.and_then(|notice| notice.seen);
         let named = || live.iter().filter_map(|notice| Some((notice.kind, notice.window()?)));
         self.windows.retain(|(of, known)| named().any(|(kind, it)| kind == *of && it.deadline <= known.deadline));
         for (kind, window) in named() {
@@ -159,6 +173,7 @@ impl Incident {
     pub fn schedule(&self, rules: &Rules, now: Moment) -> Schedule {
         let hooks = self.hooks.iter().flat_map(|hooks| hooks.windows(rules, self.drain.turn, now));
         Schedule::new(self.windows.iter().map(|(_, window)| *window).chain(hooks), rules.margin)
+            .unheld_since(self.unheld)
     }
 
     /// A node may wait for a slot only while something keeps its machine up.
@@ -220,7 +235,7 @@ impl Incident {
             schedule: &self.schedule(around.rules, step.now),
             patience: self.patience(step, around.rules, around.live),
             response: self.response,
-            claim: Claim::new(self.kind(), &self.id, around.boot_id),
+            claim: self.claim(around.rules, around.boot_id),
             marks: around.marks,
             slot: around.slot,
             fleet: around.fleet,
@@ -237,7 +252,7 @@ impl Incident {
         self.drain.stop(step);
         let removals = self.drain.pods.ledger.removals();
         let news = self.ending.is_none_or(|said| {
-            said.removals != removals
+            said.removals < removals
                 || (self.response == Response::Drain && matches!(said.outcome, Outcome::Notified | Outcome::Cordoned))
         });
         if ends && news {

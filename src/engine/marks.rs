@@ -28,9 +28,7 @@ pub struct Marks {
 }
 
 impl Marks {
-    pub fn new(claimant: Claimant) -> Marks {
-        // A daemon cannot know what an earlier boot left without looking.
-        let dirty = claimant == Claimant::Daemon;
+    pub fn new(claimant: Claimant, dirty: bool) -> Marks {
         let (call, retry) = (Call::default(), CLAIM_RETRY);
         Marks { claimant, node: None, fresh: false, absent: None, call, sent: None, retry, dirty }
     }
@@ -45,6 +43,10 @@ impl Marks {
 
     pub fn absent(&self) -> Option<&Failure> {
         self.absent.as_ref()
+    }
+
+    pub fn claimant(&self) -> Claimant {
+        self.claimant
     }
 
     pub fn is_dirty(&self) -> bool {

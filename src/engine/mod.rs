@@ -14,6 +14,7 @@ mod pod;
 mod pods;
 mod probes;
 mod protocol;
+pub mod queue;
 mod record;
 mod replacements;
 pub mod rollout;
@@ -66,6 +67,9 @@ pub struct Memory {
     shutdown: Option<Shutdown>,
     incident: Option<Incident>,
     slot: Slot,
+    /// Set in queue mode only.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    tidings: Option<queue::Tidings>,
 }
 
 /// Where an incident stands, for people who ask.
@@ -108,7 +112,8 @@ impl Engine {
         memory.shutdown = memory.shutdown.and_then(|it| it.recalled(now)).filter(|_| sources.contains(&Kind::Shutdown));
         let manual = Engine::manual(rules, boot_id, now, seed);
         let memory = Memory { boot_id: boot_id.to_owned(), ..memory };
-        Engine { memory, interrupted, marks: Marks::new(Claimant::Daemon), unheard: sources, ..manual }
+        // A daemon cannot know what an earlier boot left on the Node without looking.
+        Engine { memory, interrupted, marks: Marks::new(Claimant::Daemon, true), unheard: sources, ..manual }
     }
 
     pub fn manual(rules: Rules, boot_id: &str, now: Moment, seed: u64) -> Engine {
@@ -116,7 +121,7 @@ impl Engine {
             rules,
             memory: Memory { boot_id: boot_id.to_owned(), ..Memory::default() },
             interrupted: None,
-            marks: Marks::new(Claimant::Manual),
+            marks: Marks::new(Claimant::Manual, false),
             fleet: None,
             following: false,
             hold: Hold::Ready,
@@ -185,6 +190,11 @@ impl Engine {
                 self.started = step.now;
                 self.marks.forget();
             }
+            Event::News(news) => {
+                let Memory { tidings, notices, .. } = &mut self.memory;
+                tidings.get_or_insert_default().hear(step, &self.rules, notices, news);
+            }
+            Event::Ready(since) => self.memory.tidings.get_or_insert_default().ready_since = since,
             Event::NodeAnswer(result) => self.marks.answered(step, result),
             Event::SlotsAnswer(result) => self.memory.slot.answered(step, result),
             Event::Slots(slots) => self.memory.slot.see(slots),
@@ -197,7 +207,7 @@ impl Engine {
     fn pass_to_incident(&mut self, step: &mut Step, event: Event) {
         let Some(incident) = &mut self.memory.incident else { return };
         match event {
-            Event::Pods(change) if self.following => incident.drain.pods.see(step, change),
+            Event::Pods(change) if self.following => incident.drain.pods.see(step, &self.rules, change),
             Event::Evicted { uid, result } => {
                 let schedule = incident.schedule(&self.rules, step.now);
                 incident.drain.pods.evicted(step, &self.rules, &schedule, &uid, result);
@@ -283,13 +293,17 @@ impl Engine {
             self.marks.restore(step);
         }
         self.follow(step, self.memory.incident.as_ref().is_some_and(Incident::is_working));
+        self.mark_out_of_service(step);
         self.hold(step, may_go);
     }
 
     /// Opens, joins and closes the incident according to the notices that are live, and returns those.
     fn gather(&mut self, step: &mut Step) -> Vec<Notice> {
-        let Memory { notices, shutdown, incident, .. } = &mut self.memory;
-        notices.replace(Kind::Shutdown, shutdown.as_ref().map(|shutdown| shutdown.notice(&self.rules)));
+        let Memory { notices, shutdown, incident, tidings, .. } = &mut self.memory;
+        match tidings {
+            Some(tidings) => tidings.review(step, notices),
+            None => notices.replace(Kind::Shutdown, shutdown.as_ref().map(|shutdown| shutdown.notice(&self.rules))),
+        }
         let mut live: Vec<&mut Notice> = Vec::new();
         for notice in &mut notices.standing {
             if notice.is_live(step) { live.push(notice) } else { notice.seen = None }

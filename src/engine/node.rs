@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Kind, Mode};
+use super::{Kind, Mode, TaintEffect};
 
 pub const EXCLUDE_LABEL: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
 /// The label's value, which tells ours from another tool's.
@@ -23,6 +23,19 @@ pub struct Node {
     pub claims: BTreeMap<String, String>,
     pub boot_id: Option<String>,
     pub protection: Option<Condition>,
+    pub ready: bool,
+    pub taints: Vec<Taint>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Taint {
+    pub key: String,
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub value: String,
+    pub effect: TaintEffect,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub time_added: Option<String>,
 }
 
 /// The Node's `ShutdownProtected` condition.
@@ -43,6 +56,7 @@ impl Condition {
 pub enum Claimant {
     Daemon,
     Manual,
+    Queue,
 }
 
 impl Claimant {
@@ -50,6 +64,7 @@ impl Claimant {
         match self {
             Claimant::Daemon => "drainlock/claim.daemon",
             Claimant::Manual => "drainlock/claim.manual",
+            Claimant::Queue => "drainlock/claim.queue",
         }
     }
 }
@@ -63,6 +78,9 @@ pub struct Claim {
     pub boot_id: String,
     /// drainlock, not someone else, made the node unschedulable.
     pub cordoned: bool,
+    /// Those that it added.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub taints: Vec<Taint>,
     /// What a later release adds survives when this one hands the cordon over.
     #[serde(flatten)]
     other: BTreeMap<String, serde_json::Value>,
@@ -72,6 +90,26 @@ impl Claim {
     pub fn new(cause: Kind, incident: &str, boot_id: &str) -> Claim {
         let (cause, incident, boot_id) = (cause.name().into(), incident.into(), boot_id.into());
         Claim { version: CLAIM_VERSION, cause, incident, boot_id, ..Claim::default() }
+    }
+
+    /// With NTH's key for the cause, so that tolerations and alerts that name it keep working.
+    pub fn tainting(mut self, cause: Kind, effect: Option<TaintEffect>) -> Claim {
+        let name = match cause {
+            Kind::Spot => "spot-itn",
+            Kind::Rebalance => "rebalance-recommendation",
+            Kind::Maintenance => "scheduled-maintenance",
+            Kind::Lifecycle => "asg-lifecycle-termination",
+            Kind::Shutdown | Kind::Manual => return self,
+        };
+        let (key, value) = (format!("aws-node-termination-handler/{name}"), self.incident.clone());
+        self.taints.extend(effect.map(|effect| Taint { key, value, effect, time_added: None }));
+        self
+    }
+
+    pub fn out_of_service(mut self) -> Claim {
+        let (key, value) = ("node.kubernetes.io/out-of-service".into(), "nodeshutdown".into());
+        self.taints.push(Taint { key, value, effect: TaintEffect::NoExecute, time_added: None });
+        self
     }
 
     /// An unreadable claim vouches for no change, so nothing is undone on its word.
@@ -91,6 +129,8 @@ pub struct NodePatch {
     pub unschedulable: Option<bool>,
     pub annotations: BTreeMap<String, Option<String>>,
     pub labels: BTreeMap<String, Option<String>>,
+    /// The whole list.
+    pub taints: Option<Vec<Taint>>,
 }
 
 impl Node {
@@ -117,6 +157,10 @@ impl Node {
         other_boot || self.protection.as_ref().is_some_and(|condition| condition.reason == Condition::STOPPED)
     }
 
+    pub fn is_being_drained_by_its_daemon(&self) -> bool {
+        self.ready && self.claim(Claimant::Daemon).is_some() && !self.daemon_claim_is_abandoned()
+    }
+
     fn cordoned_by_us(&self) -> bool {
         self.claims.values().any(|text| Claim::read(text).cordoned)
     }
@@ -125,15 +169,21 @@ impl Node {
     pub fn claiming(&self, claimant: Claimant, claim: &Claim, exclude: bool) -> Option<NodePatch> {
         let mut patch = NodePatch { version: self.version.clone(), ..NodePatch::default() };
         let standing = self.claim(claimant).is_some_and(|ours| ours.incident == claim.incident);
-        if !standing || !self.unschedulable {
-            let claim = Claim { cordoned: !self.unschedulable || self.cordoned_by_us(), ..claim.clone() };
-            patch.unschedulable = Some(true);
+        let is_missing = |taint: &&Taint| self.taints.iter().all(|other| other.key != taint.key);
+        let missing: Vec<Taint> = claim.taints.iter().filter(is_missing).cloned().collect();
+        if !standing || !self.unschedulable || !missing.is_empty() {
+            let mut taints = self.claim(claimant).map(|ours| ours.taints).unwrap_or_default();
+            taints.retain(|taint| !is_missing(&taint));
+            taints.extend_from_slice(&missing);
+            let claim = Claim { cordoned: !self.unschedulable || self.cordoned_by_us(), taints, ..claim.clone() };
+            patch.unschedulable = (!standing || !self.unschedulable).then_some(true);
+            patch.taints = (!missing.is_empty()).then(|| [self.taints.clone(), missing].concat());
             patch.annotations.insert(claimant.annotation().into(), claim.write());
         }
         if exclude && !self.is_excluded() {
             patch.labels.insert(EXCLUDE_LABEL.into(), Some(EXCLUDED_BY_US.into()));
         }
-        (patch.unschedulable.is_some() || !patch.labels.is_empty()).then_some(patch)
+        (!patch.annotations.is_empty() || !patch.labels.is_empty()).then_some(patch)
     }
 
     /// Removes the claims of `claimants`, and with the last claim all that drainlock changed.
@@ -143,8 +193,11 @@ impl Node {
         if released.is_empty() {
             return None;
         }
+        let ours: Vec<Taint> = released.iter().flat_map(|(_, text)| Claim::read(text).taints).collect();
+        let others = self.taints.iter().filter(|taint| ours.iter().all(|ours| ours.key != taint.key));
+        let taints = (!ours.is_empty()).then(|| others.cloned().collect());
         let annotations = released.into_iter().map(|(key, _)| (key.clone(), None)).collect();
-        let mut patch = NodePatch { version: self.version.clone(), annotations, ..NodePatch::default() };
+        let mut patch = NodePatch { version: self.version.clone(), annotations, taints, ..NodePatch::default() };
         if kept.is_empty() {
             patch.unschedulable = self.cordoned_by_us().then_some(false);
             if self.labels.get(EXCLUDE_LABEL).is_some_and(|value| value == EXCLUDED_BY_US) {

@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 use super::{Moment, Response, Rules, ShutdownSign, Step, Window, secs};
 
 /// For a spot notice whose time is past or unreadable.
-const SPOT_FALLBACK: Duration = secs(30);
-const REBALANCE_LIFE: Duration = secs(2 * 3600);
+pub(super) const SPOT_FALLBACK: Duration = secs(30);
+pub(super) const REBALANCE_LIFE: Duration = secs(2 * 3600);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -115,6 +115,9 @@ pub struct Notice {
     pub not_after: Option<Moment>,
     /// Auto Scaling may be waiting on a hook.
     pub hooked: bool,
+    /// In queue mode, the time of the latest message that told of it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sent: Option<Timestamp>,
 }
 
 impl Notice {
@@ -131,6 +134,32 @@ impl Notice {
             not_before: None,
             not_after: None,
             hooked: false,
+            sent: None,
+        }
+    }
+
+    pub fn spot(rules: &Rules, id: &str, action: &str) -> Notice {
+        Notice::new(Kind::Spot, id, format!("spot interruption ({action})"), rules.spot)
+    }
+
+    pub fn rebalance(rules: &Rules, id: &str) -> Notice {
+        Notice::new(Kind::Rebalance, id, "rebalance recommendation".into(), rules.rebalance)
+    }
+
+    pub fn lifecycle(state: &str, response: Response) -> Notice {
+        Notice::new(Kind::Lifecycle, state, format!("Auto Scaling target state {state}"), response)
+    }
+
+    pub fn maintenance(step: &Step, rules: &Rules, event: &Maintenance) -> Notice {
+        // Network and power work leaves the machine running.
+        let most = if event.code == "system-maintenance" { Response::Notify } else { Response::Drain };
+        let detail = format!("scheduled {} ({})", event.code, event.description);
+        let not_before = event.not_before.map(|date| step.clock.moment_of(date));
+        Notice {
+            from: not_before.map(|at| at - rules.maintenance_lead),
+            not_before,
+            not_after: event.not_after.map(|date| step.clock.moment_of(date)),
+            ..Notice::new(Kind::Maintenance, &event.id, detail, rules.maintenance.min(most))
         }
     }
 
@@ -186,7 +215,7 @@ impl Notices {
                 Some(old) => old.deadline.min(Some(deadline)),
                 None => Some(deadline),
             };
-            Notice { deadline, ..Notice::new(Kind::Spot, &id, format!("spot interruption ({action})"), rules.spot) }
+            Notice { deadline, ..Notice::spot(rules, &id, &action) }
         });
         self.spent_spot.take_if(|spent| notice.as_ref().is_none_or(|notice| notice.id != *spent));
         self.replace(Kind::Spot, notice.filter(|_| self.spent_spot.is_none()));
@@ -198,24 +227,13 @@ impl Notices {
             let issued = issued.map_or(step.now, |issued| step.clock.moment_of(issued).min(step.now));
             let old = self.of(Kind::Rebalance).filter(|old| old.id == id);
             let until = old.map_or(Some(issued + REBALANCE_LIFE), |old| old.until);
-            Notice { until, ..Notice::new(Kind::Rebalance, &id, "rebalance recommendation".into(), rules.rebalance) }
+            Notice { until, ..Notice::rebalance(rules, &id) }
         });
         self.replace(Kind::Rebalance, notice);
     }
 
     pub fn maintenance(&mut self, step: &Step, rules: &Rules, events: Vec<Maintenance>) {
-        let notices = events.into_iter().map(|event| {
-            // Network and power work leaves the machine running.
-            let most = if event.code == "system-maintenance" { Response::Notify } else { Response::Drain };
-            let detail = format!("scheduled {} ({})", event.code, event.description);
-            let not_before = event.not_before.map(|date| step.clock.moment_of(date));
-            Notice {
-                from: not_before.map(|at| at - rules.maintenance_lead),
-                not_before,
-                not_after: event.not_after.map(|date| step.clock.moment_of(date)),
-                ..Notice::new(Kind::Maintenance, &event.id, detail, rules.maintenance.min(most))
-            }
-        });
+        let notices = events.iter().map(|event| Notice::maintenance(step, rules, event));
         self.replace(Kind::Maintenance, notices.filter(|notice| notice.not_before.is_none_or(|at| at >= Moment::BOOT)));
     }
 
@@ -235,8 +253,7 @@ impl Notices {
                 TargetState::Standby => ("Standby".to_owned(), Response::Notify, false),
                 TargetState::Detached => ("Detached".to_owned(), Response::Notify, false),
             };
-            let detail = format!("Auto Scaling target state {name}");
-            Some(Notice { hooked, ..Notice::new(Kind::Lifecycle, &name, detail, rules.lifecycle.min(most)) })
+            Some(Notice { hooked, ..Notice::lifecycle(&name, rules.lifecycle.min(most)) })
         });
         self.replace(Kind::Lifecycle, notice);
     }

@@ -72,6 +72,11 @@ pub enum Stays {
 }
 
 impl Pod {
+    /// With the grace period that the rules give it.
+    pub fn under(self, rules: &Rules) -> Pod {
+        Pod { grace: rules.pod_grace.unwrap_or(self.grace), ..self }
+    }
+
     pub fn stays(&self, rules: &Rules) -> Option<Stays> {
         if self.mirror {
             Some(Stays::Mirror)

@@ -88,7 +88,7 @@ impl Pods {
         self.on_node.iter().flat_map(BTreeMap::values).map(|live| &live.pod).filter(|pod| pod.stays(rules).is_none())
     }
 
-    pub fn see(&mut self, step: &mut Step, change: Change<Pod>) {
+    pub fn see(&mut self, step: &mut Step, rules: &Rules, change: Change<Pod>) {
         match change {
             Change::All(pods) => {
                 let listed: std::collections::BTreeSet<&String> = pods.iter().map(|pod| &pod.id.uid).collect();
@@ -98,9 +98,9 @@ impl Pods {
                     self.remove(step, &uid);
                 }
                 self.on_node.get_or_insert_default();
-                pods.into_iter().for_each(|pod| self.put(step, pod));
+                pods.into_iter().for_each(|pod| self.put(step, pod.under(rules)));
             }
-            Change::Put(pod) => self.put(step, pod),
+            Change::Put(pod) => self.put(step, pod.under(rules)),
             Change::Removed(pod) => self.remove(step, &pod.id.uid),
             Change::Failed(_) => {}
         }

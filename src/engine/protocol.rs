@@ -4,8 +4,10 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::queue::News;
 use super::{HookFailure, HookTerms, Moment, Node, NodePatch, Pod, PodId, Refusal, Sign};
 
 #[derive(Clone, Debug)]
@@ -13,6 +15,9 @@ pub enum Event {
     Sign(Sign),
     /// The machine has woken from hibernation or sleep.
     Resumed,
+    News(News),
+    /// In queue mode: since when the Node has been Ready, if it is.
+    Ready(Option<Timestamp>),
     Node(Result<Node, Failure>),
     NodeAnswer(Result<Node, Failure>),
     Pods(Change<Pod>),

@@ -30,6 +30,8 @@ pub enum Record {
     /// The node goes without a slot, since it needs the time that is left.
     OutOfPatience,
     Yielded,
+    /// In queue mode, the node's own daemon is draining it.
+    LeftToDaemon,
     Draining {
         pods: usize,
         staying: usize,
@@ -120,6 +122,8 @@ pub enum Outcome {
     NoNode,
     Unreachable,
     Observed,
+    /// Queue mode left it to the node's own daemon.
+    Delegated,
     Cordoned,
     Notified,
     Withdrawn,
@@ -135,6 +139,7 @@ impl Outcome {
             Outcome::NoNode => "no_node",
             Outcome::Unreachable => "unreachable",
             Outcome::Observed => "observed",
+            Outcome::Delegated => "delegated",
             Outcome::Cordoned => "cordoned",
             Outcome::Notified => "notified",
             Outcome::Withdrawn => "withdrawn",

@@ -60,6 +60,13 @@ pub enum LoadBalancers {
     Leave,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum TaintEffect {
+    NoSchedule,
+    PreferNoSchedule,
+    NoExecute,
+}
+
 #[derive(Clone, Debug)]
 pub struct Rules {
     pub mode: Mode,
@@ -83,6 +90,10 @@ pub struct Rules {
     pub hooks: Vec<String>,
     pub max_wait: Duration,
     pub complete_delay: Duration,
+    pub pod_grace: Option<Duration>,
+    /// Taints are for queue mode, since a node's own identity may not set them.
+    pub taint_effect: Option<TaintEffect>,
+    pub out_of_service_taint: bool,
 }
 
 impl Rules {

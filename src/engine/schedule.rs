@@ -22,6 +22,8 @@ pub struct Schedule {
     /// Each as `(since, end)`.
     spans: Vec<(Moment, Moment)>,
     deadline: Option<Moment>,
+    /// Since when nothing has been holding the machine, so that no pod can wait.
+    unheld: Option<Moment>,
 }
 
 impl Schedule {
@@ -32,7 +34,12 @@ impl Schedule {
         Schedule {
             spans: windows.iter().map(|window| (window.since, end(window))).collect(),
             deadline: windows.iter().map(|window| window.deadline).min(),
+            unheld: None,
         }
+    }
+
+    pub fn unheld_since(self, unheld: Option<Moment>) -> Schedule {
+        Schedule { unheld, ..self }
     }
 
     fn earliest(&self, before_end: impl Fn(Duration) -> Duration) -> Option<Moment> {
@@ -58,7 +65,7 @@ impl Schedule {
 
     /// The latest start for something that takes `reserve`, which gets half the window at most.
     pub fn last_safe_moment(&self, reserve: Duration) -> Option<Moment> {
-        self.earliest(|length| reserve.min(length / 2))
+        self.unheld.or(self.earliest(|length| reserve.min(length / 2)))
     }
 
     /// Whole seconds and never zero, which would remove the object of a running pod.
@@ -70,7 +77,7 @@ impl Schedule {
 
     /// Evictions start by halfway to the first last safe moment, so that budgets get a chance.
     pub fn evictions_start_by(&self, longest_grace: Duration) -> Option<Moment> {
-        self.earliest(|length| (length + longest_grace.min(length / 2)) / 2)
+        self.unheld.or(self.earliest(|length| (length + longest_grace.min(length / 2)) / 2))
     }
 
     /// When a node that waits for its turn needs what is left: time for its pods to stop one after

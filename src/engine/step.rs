@@ -72,7 +72,7 @@ pub struct Call {
 
 impl Call {
     /// Whether to send now. The request then counts as in flight until it is answered.
-    pub fn start(&mut self, step: &mut Step) -> bool {
+    pub fn start<A, R>(&mut self, step: &mut Step<A, R>) -> bool {
         let due = !self.in_flight && self.not_before.is_none_or(|at| step.reached(at));
         self.in_flight |= due;
         due
@@ -95,7 +95,7 @@ impl Call {
         self.in_flight = false;
     }
 
-    pub fn failed(&mut self, step: &mut Step, longest: Duration) {
+    pub fn failed<A, R>(&mut self, step: &mut Step<A, R>, longest: Duration) {
         let pause = Duration::from_millis(250 << self.failures.min(10)).min(longest);
         self.retry_at(step.now + step.jitter(pause, 0.3));
     }

@@ -14,6 +14,7 @@ pub struct Moment(i64);
 
 impl Moment {
     pub const BOOT: Moment = Moment(0);
+    pub const NEVER: Moment = Moment(i64::MAX);
 
     /// Zero if `earlier` is in fact later.
     pub fn since(self, earlier: Moment) -> Duration {

@@ -1,5 +1,6 @@
 //! The clocks that the engine is told about.
 
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -11,8 +12,17 @@ fn read(clock: ClockId) -> Duration {
     clock.now().map(Duration::from).unwrap_or_default()
 }
 
+static BEFORE_BOOT: OnceLock<Duration> = OnceLock::new();
+
+/// Makes moments mean the same on every machine, for state that another may carry on from. Later
+/// steps of the wall clock still do not move them.
+pub fn count_from_1970() {
+    BEFORE_BOOT.get_or_init(|| read(ClockId::CLOCK_REALTIME).saturating_sub(read(ClockId::CLOCK_BOOTTIME)));
+}
+
 pub fn now() -> Now {
-    Now { moment: Moment::BOOT + read(ClockId::CLOCK_BOOTTIME), wall: Timestamp::now() }
+    let since_boot = read(ClockId::CLOCK_BOOTTIME);
+    Now { moment: Moment::BOOT + (since_boot + BEFORE_BOOT.get().copied().unwrap_or_default()), wall: Timestamp::now() }
 }
 
 /// Never returns for `None`.

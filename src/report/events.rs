@@ -44,7 +44,7 @@ fn reason(record: &Record) -> Option<(&'static str, bool)> {
             Outcome::Cordoned => ("Cordon", false),
             Outcome::Withdrawn => ("CancelDrain", false),
             Outcome::Observed => ("DrainObserved", false),
-            Outcome::NoNode | Outcome::Notified => return None,
+            Outcome::NoNode | Outcome::Notified | Outcome::Delegated => return None,
         },
         Record::Restored { schedulable: true, .. } => ("Uncordon", false),
         _ => return None,

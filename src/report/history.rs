@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use crate::engine::Report;
 use crate::host::files_in;
-use crate::host::store::{self, Versioned};
+use crate::host::store;
 
 const VERSION: u32 = 1;
 const FOLDER: &str = "history";
@@ -21,7 +21,7 @@ pub async fn add(state_directory: PathBuf, report: Report) -> Result<(), String>
 
 fn write(folder: &Path, report: &Report) -> io::Result<()> {
     let file = folder.join(format!("{}-{}.json", report.started.strftime("%Y%m%dT%H%M%S%.3fZ"), report.id));
-    store::write_atomically(&file, &serde_json::to_vec(&Versioned { version: VERSION, content: report })?)?;
+    store::write_atomically(&file, &store::encode(report, VERSION)?)?;
     let mut bytes = file.metadata()?.len();
     for (newer, old) in files_in(folder, "json")?.iter().rev().filter(|old| **old != file).enumerate() {
         bytes += old.metadata()?.len();
@@ -48,14 +48,13 @@ mod tests {
 
     fn stored() -> Report {
         let directory = tempfile::tempdir().unwrap();
-        store::write_atomically(&directory.path().join("history/a.json"), sample("stored/history-1.json").as_bytes())
-            .unwrap();
+        store::write_atomically(&directory.path().join("history/a.json"), &sample("stored/history-1.json")).unwrap();
         read(directory.path()).unwrap().remove(0).unwrap()
     }
 
     #[test]
     fn format_1_opens_whole() {
-        let again = serde_json::to_value(Versioned { version: 1, content: stored() }).unwrap();
+        let again = store::encode(&stored(), 1).unwrap().parse::<serde_json::Value>().unwrap();
         assert_eq!(again, sample("stored/history-1.json").parse::<serde_json::Value>().unwrap());
         assert_eq!((stored().count(PodState::Gone), stored().forced()), (2, 1));
     }

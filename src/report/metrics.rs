@@ -40,6 +40,8 @@ pub struct Metrics {
     deadline: Gauge,
     protected: By<0, Gauge>,
     locks: By<1, Gauge>,
+    messages: By<1, Counter>,
+    nodes: By<0, Gauge>,
 }
 
 impl Metrics {
@@ -58,6 +60,8 @@ impl Metrics {
         registry.register("deadline_timestamp_seconds", "The earliest deadline of a drain, or 0", it.deadline.clone());
         registry.register("protected", "Whether a shutdown would be held and the node drained", it.protected.clone());
         registry.register("lock_held", "Whether each of logind's locks is held", it.locks.clone());
+        registry.register("queue_messages", "Messages deleted, and messages not understood", it.messages.clone());
+        registry.register("nodes", "EC2 nodes that the leader of queue mode knows", it.nodes.clone());
         // A series that is born at 1 shows no increase.
         for kind in Kind::ALL.map(Kind::name) {
             drop(it.notices.get_or_create(&[("kind", kind)]));
@@ -111,6 +115,17 @@ impl Metrics {
         self.blocked_pods.set(drains.iter().map(|drain| drain.report.count(PodState::Blocked) as i64).sum());
         self.deadline
             .set(drains.iter().filter_map(|drain| drain.report.deadline).min().map_or(0, |date| date.as_second()));
+    }
+
+    pub fn count_message(&self, result: &'static str) {
+        self.messages.get_or_create(&[("result", result)]).inc();
+    }
+
+    pub fn show_nodes(&self, nodes: usize) {
+        self.nodes.get_or_create(&[]).set(nodes as i64);
+        for result in ["done", "unknown"] {
+            drop(self.messages.get_or_create(&[("result", result)]));
+        }
     }
 
     pub fn show_protection(&self, status: &super::status::Status) {

@@ -20,6 +20,7 @@ use tokio::sync::watch;
 
 pub use complaint::Complaint;
 pub use metrics::Metrics;
+use template::Origin;
 pub use template::Template;
 pub use webhooks::Webhooks;
 
@@ -76,6 +77,8 @@ pub struct Reporter {
     outlets: Outlets,
     node: NodeApi,
     last_seen: Option<Node>,
+    /// The instance's id, where it is not this machine.
+    pub instance: Option<String>,
     /// The last incident is remembered, for the restore that follows it.
     pub subject: Subject,
     pub deliveries: Deliveries,
@@ -86,7 +89,7 @@ pub struct Reporter {
 impl Reporter {
     pub fn new(outlets: Outlets, node: NodeApi) -> Reporter {
         let (last_seen, subject, deliveries, troubles, events) = Default::default();
-        Reporter { outlets, node, last_seen, subject, deliveries, troubles, events }
+        Reporter { outlets, node, last_seen, instance: None, subject, deliveries, troubles, events }
     }
 
     pub fn see(&mut self, node: &Node) {
@@ -143,15 +146,19 @@ impl Reporter {
         }
         metrics.count(record);
         self.events.post(record, &self.subject, &self.node, &self.deliveries);
-        let labels = || self.last_seen.as_ref().map(|node| node.labels.clone()).unwrap_or_default();
+        let origin = || Origin {
+            labels: self.last_seen.as_ref().map(|node| node.labels.clone()).unwrap_or_default(),
+            instance: self.instance.clone(),
+            group: engine.group().map(str::to_owned),
+        };
         match record {
             Record::Noticed { opens: true, .. } => {
                 if let Some(standing) = self.standing(engine) {
-                    webhooks.started(&standing.report, labels(), &self.deliveries);
+                    webhooks.started(&standing.report, origin(), &self.deliveries);
                 }
             }
             Record::Ended(report) => {
-                webhooks.ended(report, labels(), &self.deliveries);
+                webhooks.ended(report, origin(), &self.deliveries);
                 if let Some(directory) = history {
                     self.deliveries.start(history::add(directory.clone(), (**report).clone()));
                 }

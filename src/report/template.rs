@@ -30,7 +30,15 @@ pub struct Facts {
     pub event: &'static str,
     pub text: String,
     pub report: Report,
+    pub origin: Origin,
+}
+
+/// What the cluster and the queue say of the node.
+#[derive(Default)]
+pub struct Origin {
     pub labels: BTreeMap<String, String>,
+    pub instance: Option<String>,
+    pub group: Option<String>,
 }
 
 /// What IMDS says of this machine.
@@ -70,8 +78,10 @@ impl Template {
         let empty =
             Report { node: None, notices: Vec::new(), pods: Vec::new(), ended: None, outcome: None, ..report.clone() };
         for (event, report) in [("end", report), ("start", empty)] {
-            let body = template
-                .render(&Facts { event, text: "text".into(), report, labels: BTreeMap::new() }, &Machine::default())?;
+            let body = template.render(
+                &Facts { event, text: "text".into(), report, origin: Origin::default() },
+                &Machine::default(),
+            )?;
             if let Some(error) = serde_json::from_str::<serde::de::IgnoredAny>(&body).err().filter(|_| is_json) {
                 return Err(format!(
                     "what it gives is not JSON ({error}); mend it, or set another Content-Type in headers"
@@ -127,7 +137,7 @@ fn escape(body: &str) -> String {
     json.replace(QUOTE, "\\\"").replace(BACKSLASH, "\\\\")
 }
 
-fn fields(Facts { event, text, report, labels }: &Facts, Machine { instance, more }: &Machine) -> serde_json::Value {
+fn fields(Facts { event, text, report, origin }: &Facts, Machine { instance, more }: &Machine) -> serde_json::Value {
     let kind = match report.kind {
         Kind::Shutdown => "STATE_CHANGE",
         Kind::Spot => "SPOT_ITN",
@@ -138,9 +148,10 @@ fn fields(Facts { event, text, report, labels }: &Facts, Machine { instance, mor
     };
     let of_cause = |date: fn(&NoticeReport) -> Option<Timestamp>| report.cause().and_then(date);
     let start = of_cause(|cause| cause.not_before.or(cause.deadline).or(Some(cause.seen)));
+    let labels = &origin.labels;
     let known = |fact: &Option<String>, label: &str| fact.as_ref().or(labels.get(label)).cloned().unwrap_or_default();
     let zone = known(&instance.availability_zone, "topology.kubernetes.io/zone");
-    let id = &instance.instance_id;
+    let id = origin.instance.as_ref().unwrap_or(&instance.instance_id);
     let forced = report.pods.iter().filter(|pod| pod.forced.is_some());
     let [life_cycle, local_hostname, public_hostname, public_ip] = more;
     json!({
@@ -158,7 +169,7 @@ fn fields(Facts { event, text, report, labels }: &Facts, Machine { instance, mor
         "InstanceType": known(&instance.instance_type, "node.kubernetes.io/instance-type"),
         "InstanceLifeCycle": life_cycle,
         "ProviderID": if id.is_empty() { String::new() } else { format!("aws:///{zone}/{id}") },
-        "AutoScalingGroupName": "",
+        "AutoScalingGroupName": origin.group.as_deref().unwrap_or_default(),
         "AccountId": known(&instance.account_id, ""),
         "Region": known(&Some(instance.region.clone()).filter(|region| !region.is_empty()), "topology.kubernetes.io/region"),
         "AvailabilityZone": zone,
@@ -187,7 +198,7 @@ mod tests {
     fn render(template: &str, description: &str) -> Value {
         let mut report: Report = serde_json::from_str(include_str!("example.json")).unwrap();
         report.notices[0].detail = description.into();
-        let facts = Facts { event: "end", text: String::new(), report, labels: BTreeMap::new() };
+        let facts = Facts { event: "end", text: String::new(), report, origin: Origin::default() };
         Template::new(template.into(), true).unwrap().render(&facts, &Machine::default()).unwrap().parse().unwrap()
     }
 
@@ -224,7 +235,7 @@ mod tests {
             ("{{ if .Kind }}", "EOF"),
             ("{{ .Kind }}", "not JSON"),
             (endless, "depth"),
-            (&nested, "nest"),
+            (&nested, "more than 200"),
         ] {
             let refusal = Template::new(text.into(), true).unwrap_err();
             assert!(refusal.contains(cause), "{text:.40} gave {refusal:.200}");

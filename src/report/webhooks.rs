@@ -1,6 +1,5 @@
 //! Posts to webhooks at the start and end of an incident.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,7 +8,7 @@ use prometheus_client::metrics::counter::Counter;
 use serde_json::json;
 use tokio::sync::OnceCell;
 
-use super::template::{Facts, Machine};
+use super::template::{Facts, Machine, Origin};
 use super::{Deliveries, Metrics, causes, log, words};
 use crate::aws::Imds;
 use crate::config::{Format, Occasion, Webhook};
@@ -48,15 +47,15 @@ impl Webhooks {
         tokio::time::timeout(Duration::from_millis(500), known).await.ok()?.ok().cloned()
     }
 
-    pub fn started(self: &Arc<Self>, report: &Report, labels: BTreeMap<String, String>, deliveries: &Deliveries) {
+    pub fn started(self: &Arc<Self>, report: &Report, origin: Origin, deliveries: &Deliveries) {
         let text = report.cause().map(words::notice).unwrap_or_default();
-        self.post(&[Occasion::Start], Facts { event: "start", text, report: report.clone(), labels }, deliveries);
+        self.post(&[Occasion::Start], Facts { event: "start", text, report: report.clone(), origin }, deliveries);
     }
 
-    pub fn ended(self: &Arc<Self>, report: &Report, labels: BTreeMap<String, String>, deliveries: &Deliveries) {
+    pub fn ended(self: &Arc<Self>, report: &Report, origin: Origin, deliveries: &Deliveries) {
         let occasions =
             [Occasion::End, if report.forced_or_failed() { Occasion::ForcedOrFailed } else { Occasion::End }];
-        let facts = Facts { event: "end", text: words::summary(report), report: report.clone(), labels };
+        let facts = Facts { event: "end", text: words::summary(report), report: report.clone(), origin };
         self.post(&occasions, facts, deliveries);
     }
 

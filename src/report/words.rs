@@ -4,6 +4,8 @@ use std::time::Duration;
 
 use super::Subject;
 use super::log::{Line, Priority};
+use crate::engine::queue::HookNews;
+use crate::engine::queue::desk::Remark;
 use crate::engine::{Mode, NoticeReport, Outcome, PodId, PodReport, PodState, Record, Refusal, Report, Response};
 
 // The entries of systemd/drainlock.catalog. Programs match on these, so they never change.
@@ -91,6 +93,7 @@ pub fn summary(report: &Report) -> String {
         Some(Outcome::Observed) => {
             format!("observed only: {} would have been drained", count(report.pods.len(), "pod"))
         }
+        Some(Outcome::Delegated) => "left to the node's own daemon".into(),
         Some(Outcome::Cordoned) => "cordoned only".into(),
         Some(Outcome::Notified) => "notified only".into(),
         Some(Outcome::Withdrawn) => format!("withdrawn after {took}: {pods}"),
@@ -124,6 +127,7 @@ pub fn text(record: &Record) -> String {
         }
         Record::OutOfPatience => "going ahead without a fleet slot, since the drain needs the time that is left".into(),
         Record::Yielded => "no progress for 5m, so the fleet slot goes to the next node; the drain goes on".into(),
+        Record::LeftToDaemon => "leaving the drain to the node's own daemon".into(),
         Record::Draining { pods, staying, left } => {
             format!("draining {}, leaving {staying}{}", count(*pods, "pod"), or_nothing(left, "; _ left"))
         }
@@ -183,6 +187,7 @@ pub fn line(record: &Record, subject: &Subject) -> Line {
         Record::OutOfPatience | Record::Yielded | Record::Trouble(_) => (Warning, None, None, None),
         Record::Cordoned { .. }
         | Record::Draining { .. }
+        | Record::LeftToDaemon
         | Record::Excluded
         | Record::VolumesDetached(_)
         | Record::HooksFound { .. }
@@ -197,6 +202,22 @@ pub fn line(record: &Record, subject: &Subject) -> Line {
         budget: refusal.and_then(Refusal::budget).map(str::to_owned),
         outcome: if let Record::Ended(report) = record { report.outcome.map(Outcome::name) } else { None },
     }
+}
+
+pub fn remark(remark: &Remark) -> Line {
+    let text = match remark {
+        Remark::NoNode { instance } => {
+            format!("{instance} is no Ready node of this cluster, so there is nothing to do")
+        }
+        Remark::Completed { instance, hook } => format!("{instance}: completed lifecycle hook {hook}"),
+        Remark::NotTagged { instance, hook: HookNews { group, name, .. } } => {
+            format!("{instance} has no Node and group {group} lacks queue.group_tag, so hook {name} is left alone")
+        }
+        Remark::NotWaiting { instance, hook } => format!("{instance}: lifecycle hook {hook} is no longer waiting"),
+        Remark::Failed { instance, hook, why } => format!("{instance}: cannot complete lifecycle hook {hook}: {why}"),
+    };
+    let priority = if matches!(remark, Remark::Failed { .. }) { Priority::Warning } else { Priority::Info };
+    Line { priority, text, ..Line::default() }
 }
 
 #[cfg(test)]

@@ -8,15 +8,16 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
 use tokio::time::{MissedTickBehavior, interval, sleep, timeout};
 
-use super::{Driven, Inbox, Machine, Ports, Runner};
+use super::driven::{Driven, Machine};
+use super::store::Store;
+use super::{Inbox, Ports, Runner};
 use crate::aws::Hooks;
 use crate::cluster::{Backoff, Identity, NodeApi};
 use crate::context::Context;
-use crate::engine::{Condition, Engine, Event, Failure, Hold, ShutdownSign, Sign, secs};
+use crate::engine::{Condition, Engine, Event, Failure, Hold, Memory, Moment, ShutdownSign, Sign, secs};
 use crate::host::clock::{self, Sleep};
-use crate::host::store::Store;
 use crate::host::systemd::{self, Watchdog};
-use crate::host::{self, logind};
+use crate::host::{self, logind, store};
 use crate::report::log::{self, Line, Priority};
 use crate::report::status::{self, Status};
 use crate::report::{Complaint, Outlets, Reporter, words};
@@ -63,7 +64,7 @@ pub async fn run(context: Context) -> anyhow::Result<()> {
     });
     let (mut tick, mut system_is_stopping) = (interval(secs(1)), false);
     tick.set_missed_tick_behavior(MissedTickBehavior::Delay);
-    while !system_is_stopping || daemon.driven().engine.holds_the_machine() {
+    while !system_is_stopping || !daemon.has_let_go() {
         tokio::select! {
             () = daemon.runner.ready() => {}
             _ = tick.tick() => {
@@ -122,18 +123,27 @@ impl Daemon {
             tokio::spawn(metrics.clone().serve(address));
         }
 
-        let (store, memory) = Store::open(&host.state_directory, metrics.complaint("state", "storing the state"));
-        runner.add(
-            Engine::daemon(rules, &boot_id, memory, clock::now().moment, fastrand::u64(..)),
-            Ports::new(inbox, node.clone(), Some(Hooks::of_this_instance(aws.clone())), &settings.command),
+        let directory = host.state_directory.clone();
+        let driven = runner.add(
+            Engine::daemon(rules, &boot_id, store::read_state(&directory), clock::now().moment, fastrand::u64(..)),
+            Ports::new(inbox.clone(), node.clone(), Some(Hooks::of_this_instance(aws.clone())), &settings.command),
             Reporter::new(outlets.clone(), node.clone()),
-            Some(Machine { store, hold, sleep: Sleep::so_far() }),
         );
+        let encode = |memory: &Memory| store::encode(memory, store::STATE_VERSION);
+        let write = move |text| store::write_state(directory.clone(), text);
+        driven.store =
+            Some(Store::new(encode, String::new(), write, inbox, metrics.complaint("state", "storing the state")));
+        (driven.machine, driven.wake) = (Some(Machine { hold, sleep: Sleep::so_far() }), Some(Moment::BOOT));
         Ok(Daemon { context, outlets, node, boot_id, runner, locks, condition, shown: String::new() })
     }
 
     fn driven(&self) -> &Driven {
         &self.runner.nodes[THIS_NODE]
+    }
+
+    fn has_let_go(&self) -> bool {
+        let driven = self.driven();
+        driven.pending.is_empty() && !driven.is_parked() && !driven.engine.holds_the_machine()
     }
 
     fn status(&self) -> Status {
@@ -162,26 +172,30 @@ impl Daemon {
 
     /// What must not be lost has been stored already. An idle daemon leaves the disk alone.
     fn store_progress(&self) {
-        let Driven { engine, machine, .. } = self.driven();
-        if let Some(machine) = machine.as_ref().filter(|_| engine.incident().is_some()) {
-            machine.store.save_soon(engine.memory());
+        let Driven { engine, store, .. } = self.driven();
+        if let Some(store) = store.as_ref().filter(|_| engine.incident().is_some()) {
+            store.save(engine.memory());
         }
     }
 
     /// The machine stays up. An incident in progress is the next run's to carry on.
     async fn leave(mut self) {
         log::notice("stopping without a drain, as the system is not going down".into());
-        let Some(Driven { engine, machine: Some(machine), reporter, .. }) = &mut self.runner.nodes.remove(THIS_NODE)
-        else {
-            return;
-        };
-        machine.store.save(engine.memory()).await;
+        if self.driven().is_parked() {
+            self.runner.ready().await;
+            self.runner.step().await;
+        }
+        self.store_progress();
+        let Driven { store, reporter, .. } = self.driven();
         let stopped = self.condition.send_replace(None).map(|last| Condition {
             protected: false,
             reason: Condition::STOPPED.into(),
             ..last
         });
         let goodbye = async {
+            if let Some(store) = store {
+                store.idle().await;
+            }
             if let Some(stopped) = stopped {
                 let _ = self.node.set_condition(&stopped).await;
             }

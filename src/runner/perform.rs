@@ -35,6 +35,10 @@ impl Ports {
         Ports { inbox, node, hooks, commands, following: None, following_slots: None, running: None, flushing: None }
     }
 
+    pub fn use_hooks(&mut self, hooks: Hooks) {
+        self.hooks = Some(Arc::new(hooks));
+    }
+
     pub(super) fn perform(&mut self, action: Action, engine: &Engine, reporter: &Reporter) {
         let (inbox, node) = (self.inbox.clone(), self.node.clone());
         match action {

@@ -2,4 +2,6 @@
 
 pub mod imds;
 pub mod logind;
+pub mod mailbox;
 pub mod power_key;
+mod sqs;

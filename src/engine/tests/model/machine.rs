@@ -31,6 +31,9 @@ pub fn rules() -> Rules {
         hooks: vec!["drainlock*".into()],
         max_wait: secs(3600),
         complete_delay: Duration::ZERO,
+        pod_grace: None,
+        taint_effect: None,
+        out_of_service_taint: false,
     }
 }
 

@@ -1,0 +1,64 @@
+//! `drainlock queue`.
+
+use anyhow::{anyhow, bail};
+use clap::Args;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::watch;
+
+use super::Verdict;
+use crate::aws::sqs::Queue;
+use crate::cluster::{Identity, Lease};
+use crate::config::{Fault, http_url};
+use crate::context::Context;
+use crate::engine::secs;
+use crate::host::clock;
+use crate::host::systemd::Watchdog;
+use crate::report::log::{self, Plain};
+use crate::runner;
+
+#[derive(Args)]
+pub struct Arguments {
+    /// The SQS queue [default: queue.url in the settings]
+    #[arg(long, value_name = "URL")]
+    queue_url: Option<String>,
+}
+
+pub async fn run(context: Context, arguments: Arguments) -> Verdict {
+    let given = arguments.queue_url.or_else(|| context.settings.queue.url.clone()).unwrap_or_default();
+    let url = http_url("it", &given).map_err(|why| Fault::new("--queue-url or queue.url", why))?;
+    log::choose(Plain::NamingNodes);
+    clock::count_from_1970();
+    runner::allow_many_connections();
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let queue = Queue::new(&context.aws, &url).await.map_err(|why| anyhow!(why))?;
+    log::notice(format!(
+        "drainlock {} started, in mode {}, for queue {url}",
+        env!("CARGO_PKG_VERSION"),
+        context.settings.mode.name()
+    ));
+
+    let (outlets, cluster) =
+        (context.outlets(true, false), context.cluster(Identity::Operator { kubeconfig: None, context: None }));
+    if let Some(address) = context.settings.metrics.listen {
+        tokio::spawn(outlets.metrics.clone().serve(address));
+    }
+    tokio::spawn(cluster.credentials.clone().keep_warm());
+    tokio::spawn(async {
+        let watchdog = Watchdog::start();
+        loop {
+            watchdog.feed();
+            tokio::time::sleep(secs(1)).await;
+        }
+    });
+    let (mut lease, complaint) = (Lease::new(&cluster), outlets.metrics.complaint("lease", "the Lease"));
+    let (leads, leading) = watch::channel(false);
+    tokio::select! {
+        other = lease.hold(&leads, complaint) => bail!("{other} has taken over as the leader"),
+        () = runner::queue::run(context, outlets, cluster, queue, leading) => {}
+        _ = terminate.recv() => {}
+        _ = interrupt.recv() => {}
+    }
+    log::notice("stopping; the next leader carries on".into());
+    let _ = tokio::time::timeout(secs(2), lease.resign()).await;
+    Ok(true)
+}

@@ -1,0 +1,63 @@
+//! What is particular to queue mode: notices that are sent once, late, twice or out of order, to a
+//! process that is not on the machine and has no disk.
+
+pub mod desk;
+mod news;
+#[cfg(test)]
+mod tests;
+
+use serde_json::Value;
+
+pub use news::{HookNews, News, Tidings, What};
+
+use super::drain::Drain;
+use super::marks::Marks;
+use super::{Claimant, Engine, Incident, Memory, Mode, Moment, Rules, Step};
+
+impl Engine {
+    /// `memory` is what the Node keeps, and `claimed` whether it has the queue's claim.
+    pub fn queue(rules: Rules, memory: Memory, claimed: bool, now: Moment, seed: u64) -> Engine {
+        let memory = Memory { tidings: Some(memory.tidings.unwrap_or_default()), ..memory };
+        Engine { memory, marks: Marks::new(Claimant::Queue, claimed), ..Engine::manual(rules, "", now, seed) }
+    }
+
+    /// The instance's Auto Scaling group, if a message has named it.
+    pub fn group(&self) -> Option<&str> {
+        self.memory.tidings.as_ref()?.group.as_deref()
+    }
+
+    pub fn progress(&self) -> desk::Progress {
+        let incident = self.memory.incident.as_ref();
+        let hooks = incident.and_then(|incident| incident.hooks.as_ref());
+        desk::Progress {
+            settled: !incident.is_some_and(Incident::is_working) && hooks.is_none_or(|hooks| hooks.are_done()),
+            hooks: hooks.map(|hooks| hooks.names()),
+        }
+    }
+
+    /// The taint frees the pods and volumes of a machine that cannot, so it is safe only once that is off.
+    pub(super) fn mark_out_of_service(&mut self, step: &mut Step) {
+        let is_off = self.rules.out_of_service_taint && self.memory.tidings.as_ref().is_some_and(|tidings| tidings.off);
+        let drained = |incident: &&Incident| incident.has_drained() && incident.drain.mode != Mode::Observe;
+        if let Some(incident) = self.memory.incident.as_ref().filter(|_| is_off).filter(drained) {
+            let claim = incident.claim(&self.rules, "").out_of_service();
+            self.marks.claim(step, &claim, false);
+        }
+    }
+}
+
+impl Memory {
+    /// Small and seldom changed, to be kept on the Node. The pods are left out, since they can be
+    /// listed again, and so is the drain's stage unless a hook or a slot depends on it.
+    pub fn portable(&self) -> serde_json::Result<Value> {
+        let mut portable = serde_json::to_value(self)?;
+        if let Some(incident) = &self.incident {
+            let blank = serde_json::to_value(Drain::new(Moment::BOOT, incident.drain.mode))?;
+            match incident.hooks.is_none() && self.slot.is_out() {
+                true => portable["incident"]["drain"] = blank,
+                false => portable["incident"]["drain"]["pods"] = blank["pods"].clone(),
+            }
+        }
+        Ok(portable)
+    }
+}

@@ -1,0 +1,135 @@
+//! Turns messages into notices. No message says that a notice is over, so that is inferred.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::engine::notice::{Notices, REBALANCE_LIFE, SPOT_FALLBACK};
+use crate::engine::{Kind, Maintenance, Notice, Rules, Step, secs};
+
+const SPOT_LEAD: Duration = secs(120);
+/// A Node that is Ready this long after its machine was said to go has come back, or never went.
+const GONE_WITHIN: Duration = secs(600);
+/// For maintenance that names no end.
+const MAINTENANCE_WITHIN: Duration = secs(86_400);
+/// SQS keeps no message for longer, so no duplicate can come later.
+const RETENTION: Duration = secs(14 * 86_400);
+/// Bounds the Node's annotation.
+const MOST_NOTICES: usize = 32;
+
+/// What one message says of one instance.
+#[derive(Clone, Debug, PartialEq)]
+pub struct News {
+    pub instance: String,
+    pub sent: Timestamp,
+    pub what: What,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum What {
+    Spot {
+        action: String,
+    },
+    Rebalance,
+    /// The machine is going down, or is `off` already.
+    Down {
+        state: String,
+        off: bool,
+    },
+    /// It runs, or is in service again.
+    Back,
+    Terminating(HookNews),
+    Launching(HookNews),
+    Maintenance {
+        event: Maintenance,
+        over: bool,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct HookNews {
+    pub group: String,
+    pub name: String,
+    pub to_warm_pool: bool,
+}
+
+/// What is known of an instance besides its notices.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Tidings {
+    /// When it was last said to be back.
+    back: Option<Timestamp>,
+    pub group: Option<String>,
+    pub off: bool,
+    /// Since when the Node has been Ready; `None` if it is not.
+    #[serde(skip)]
+    pub ready_since: Option<Timestamp>,
+}
+
+impl Tidings {
+    /// A notice that is over stays, lapsed, so that its duplicates are known.
+    pub fn hear(&mut self, step: &mut Step, rules: &Rules, notices: &mut Notices, News { sent, what, .. }: News) {
+        step.store_first = true;
+        let issued = step.clock.moment_of(sent).min(step.now);
+        let deadline = |lead| Some(Some(issued + lead).filter(|at| *at > step.now).unwrap_or(step.now + SPOT_FALLBACK));
+        let notice = match what {
+            What::Back | What::Launching(_) => return self.back = self.back.max(Some(sent)),
+            What::Spot { action } => Notice { deadline: deadline(SPOT_LEAD), ..Notice::spot(rules, "spot", &action) },
+            What::Rebalance => Notice { until: Some(issued + REBALANCE_LIFE), ..Notice::rebalance(rules, "rebalance") },
+            What::Down { state, off } => {
+                self.off |= off && self.back <= Some(sent);
+                let notice =
+                    Notice::new(Kind::Shutdown, "state-change", format!("instance is {state}"), rules.shutdown);
+                Notice { deadline: deadline(rules.shutdown_budget), ..notice }
+            }
+            What::Terminating(HookNews { group, to_warm_pool, .. }) => {
+                self.group = Some(group);
+                let state = if to_warm_pool { "Warmed" } else { "Terminated" };
+                Notice { hooked: true, ..Notice::lifecycle(state, rules.lifecycle) }
+            }
+            What::Maintenance { event, over } => {
+                Notice { until: over.then_some(issued), ..Notice::maintenance(step, rules, &event) }
+            }
+        };
+        let notice = Notice { sent: Some(sent), ..notice };
+        notices.standing.retain(|old| old.until.is_none_or(|until| step.now < until + RETENTION));
+        let has_room = notices.standing.len() < MOST_NOTICES || notice.kind != Kind::Maintenance;
+        match notices.standing.iter_mut().find(|old| old.kind == notice.kind && old.id == notice.id) {
+            None if has_room && rules.sources().contains(&notice.kind) => notices.standing.push(notice),
+            Some(old) if old.sent < notice.sent => {
+                // The same departure, told again, is neither announced again nor given more time.
+                let (seen, deadline) = (old.seen, old.deadline.filter(|_| old.seen.is_some()).or(notice.deadline));
+                *old = Notice { seen, deadline, ..notice };
+            }
+            _ => {}
+        }
+    }
+
+    /// Lets the notices lapse that the machine has outlived.
+    pub fn review(&mut self, step: &mut Step, notices: &mut Notices) {
+        for notice in notices.standing.iter_mut() {
+            if notice.until.is_none_or(|until| until > step.now) && self.has_outlived(step, notice) {
+                (notice.until, step.store_first) = (Some(step.now), true);
+                self.off &= notice.kind != Kind::Shutdown;
+            }
+        }
+    }
+
+    fn has_outlived(&self, step: &mut Step, notice: &Notice) -> bool {
+        let Some(sent) = notice.sent.map(|sent| step.clock.moment_of(sent)) else { return false };
+        let is_back = notice.kind != Kind::Maintenance && self.back > notice.sent;
+        let Some(ready_since) = self.ready_since.map(|since| step.clock.moment_of(since)) else { return is_back };
+        is_back
+            || match (notice.kind, notice.not_before) {
+                // Not at once: a Node's readiness can flap while its machine goes down.
+                (Kind::Spot | Kind::Shutdown, _) => {
+                    step.reached(sent + if ready_since > sent { SPOT_LEAD } else { GONE_WITHIN })
+                }
+                (Kind::Maintenance, Some(start)) if ready_since > start => step.reached(start),
+                (Kind::Maintenance, start) => {
+                    step.reached(notice.not_after.unwrap_or(start.unwrap_or(sent) + MAINTENANCE_WITHIN))
+                }
+                _ => false,
+            }
+    }
+}

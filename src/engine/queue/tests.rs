@@ -1,0 +1,134 @@
+//! What the tests against a real queue cannot wait for: hours, days, and every order of arrival.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde_json::Value;
+
+use super::desk::{Desk, Errand, Input, Member, Order};
+use super::*;
+use crate::config::Settings;
+use crate::engine::{Change, Event, HookFailure, Kind, Maintenance, Now, Record, secs};
+use crate::testing::sample_clock;
+
+const HOUR: u64 = 3600;
+
+fn at(seconds: u64) -> Now {
+    Now { moment: sample_clock().moment + secs(seconds), wall: sample_clock().wall + secs(seconds) }
+}
+
+fn news(sent: u64, what: What) -> News {
+    News { instance: "i-1".into(), sent: at(sent).wall, what }
+}
+
+fn engine(memory: Memory) -> Engine {
+    Engine::queue(Settings::default().queue_rules(), memory, false, at(0).moment, 1)
+}
+
+fn stopping() -> What {
+    What::Down { state: "stopping".into(), off: false }
+}
+
+fn reboot(start: u64, lasts: Option<u64>, over: bool) -> What {
+    let (not_before, not_after) = (Some(at(start).wall), lasts.map(|lasts| at(start + lasts).wall));
+    let (id, code, description) = ("arn".into(), "system-reboot".into(), String::new());
+    What::Maintenance { event: Maintenance { id, code, description, not_before, not_after }, over }
+}
+
+fn hook(name: &str) -> HookNews {
+    HookNews { group: "workers".into(), name: name.into(), to_warm_pool: false }
+}
+
+/// The kind of the incident that stands after the step.
+fn after(engine: &mut Engine, seconds: u64, events: impl IntoIterator<Item = Event>) -> Option<Kind> {
+    engine.step(at(seconds), events);
+    engine.incident().map(|(_, kind)| kind)
+}
+
+#[test]
+fn the_latest_message_decides_in_whatever_order_they_come() {
+    for (latest, other, expected) in [(stopping(), What::Back, Some(Kind::Shutdown)), (What::Back, stopping(), None)] {
+        let messages = [news(0, latest.clone()), news(10, other), news(20, latest)];
+        for order in [[0, 1, 2], [0, 2, 1], [1, 0, 2], [1, 2, 0], [2, 0, 1], [2, 1, 0]] {
+            let mut engine = engine(Memory::default());
+            let twice = order.iter().chain(&order).map(|index| Event::News(messages[*index].clone()));
+            assert_eq!(twice.map(|event| after(&mut engine, 30, [event])).last(), Some(expected), "{order:?}");
+        }
+    }
+}
+
+#[test]
+fn a_stop_is_over_when_the_node_is_ready_again_though_no_message_says_so() {
+    let mut engine = engine(Memory::default());
+    after(&mut engine, 0, [Event::Ready(Some(Timestamp::UNIX_EPOCH)), Event::News(news(0, stopping()))]);
+    assert_eq!(after(&mut engine, 30, [Event::Ready(Some(at(30).wall))]), Some(Kind::Shutdown), "a flap");
+    after(&mut engine, 40, [Event::Ready(None)]);
+    assert_eq!(after(&mut engine, 9 * HOUR, []), Some(Kind::Shutdown));
+    assert_eq!(after(&mut engine, 10 * HOUR, [Event::Ready(Some(at(10 * HOUR).wall))]), None);
+    assert_eq!(after(&mut engine, 10 * HOUR + 1, [Event::News(news(0, stopping()))]), None, "a duplicate");
+}
+
+#[test]
+fn maintenance_is_over_after_the_reboot_or_at_its_end() {
+    for (lasts, ready_since, over_at) in
+        [(Some(2 * HOUR), 6 * HOUR, 6 * HOUR), (Some(2 * HOUR), 0, 7 * HOUR), (None, 0, 29 * HOUR)]
+    {
+        let mut engine = engine(Memory::default());
+        assert_eq!(after(&mut engine, 0, [Event::News(news(0, reboot(5 * HOUR, lasts, false)))]), None);
+        assert_eq!(after(&mut engine, over_at - 1, [Event::Ready(Some(at(0).wall))]), Some(Kind::Maintenance));
+        assert_eq!(after(&mut engine, over_at, [Event::Ready(Some(at(ready_since).wall))]), None);
+    }
+}
+
+#[test]
+fn closed_maintenance_is_not_revived_by_its_earlier_message() {
+    let mut engine = engine(Memory::default());
+    after(&mut engine, 20, [Event::News(news(10, reboot(60, None, true)))]);
+    assert_eq!(after(&mut engine, 21, [Event::News(news(0, reboot(60, None, false)))]), None);
+}
+
+#[test]
+fn format_1_opens_whole_and_announces_nothing_again() {
+    let stored: Value = include_str!("../tests/stored/queue-1.json").parse().unwrap();
+    let mut engine = engine(serde_json::from_value(stored.clone()).unwrap());
+    assert_eq!(engine.memory().portable().unwrap(), stored);
+    assert_eq!(engine.group(), Some("workers"));
+
+    let records = engine.step(at(5), [Event::News(news(0, What::Terminating(hook("drainlock"))))]).records;
+    assert!(!records.iter().any(|record| matches!(record, Record::Noticed { .. })), "{records:?}");
+    assert_eq!(engine.incident(), Some((stored["incident"]["id"].as_str().unwrap(), Kind::Lifecycle)));
+}
+
+fn desk_with(what: What) -> (Desk, Vec<Order>) {
+    let mut desk = Desk::new(Settings::default().rules());
+    let early = desk.step(at(0), 1, [Input::Message { id: "m".into(), news: vec![news(0, what)] }], |_| None);
+    assert!(early.actions.is_empty(), "nothing is decided before the Nodes are known");
+    let orders = desk.step(at(0), 1, [Input::Nodes(Change::All(Vec::<Member>::new()))], |_| None).actions;
+    (desk, orders)
+}
+
+#[test]
+fn a_launch_hook_whose_node_never_comes_is_dropped_uncompleted() {
+    let (mut desk, orders) = desk_with(What::Launching(hook("drainlock")));
+    assert!(orders.is_empty() && desk.step(at(2 * HOUR - 1), 1, [], |_| None).actions.is_empty());
+    assert!(matches!(desk.step(at(2 * HOUR), 1, [], |_| None).actions[..], [Order::Delete(_)]));
+}
+
+#[test]
+fn a_message_whose_hook_cannot_be_completed_is_retried_then_left_in_the_queue() {
+    let (mut desk, orders) = desk_with(What::Terminating(hook("drainlock")));
+    assert!(matches!(orders[..], [Order::Run { errand: Errand::CompleteIfTagged, .. }]));
+    let failed = |why| [Input::Done { id: "m".into(), result: Err(why) }];
+
+    let step = desk.step(at(1), 1, failed(HookFailure::Unavailable("Throttling".into())), |_| None);
+    assert!(step.actions.is_empty() && step.wake.is_some_and(|wake| wake.since(at(1).moment) < Duration::from_secs(1)));
+    assert!(matches!(desk.step(at(2), 1, [], |_| None).actions[..], [Order::Run { .. }]));
+    assert!(matches!(desk.step(at(3), 1, failed(HookFailure::Denied("x")), |_| None).actions[..], [Order::Release(_)]));
+}
+
+#[test]
+fn anothers_hook_is_never_touched() {
+    for what in [What::Terminating(hook("theirs")), What::Launching(hook("theirs"))] {
+        assert!(matches!(desk_with(what).1[..], [Order::Delete(_)]));
+    }
+}

@@ -1,0 +1,106 @@
+//! One engine, with what it is told, what it has ordered, and where it is stored.
+
+use std::time::Duration;
+
+use tokio::sync::watch;
+
+use super::Ports;
+use super::store::Store;
+use crate::engine::{Action, Engine, Event, Hold, Moment, Record};
+use crate::host::clock::{self, Sleep};
+use crate::report::Reporter;
+
+/// How long a step waits to be stored before it takes effect all the same.
+const PATIENCE: Duration = Duration::from_millis(250);
+
+/// What an engine has that runs on the machine that it drains.
+pub struct Machine {
+    pub hold: watch::Sender<Hold>,
+    pub sleep: Sleep,
+}
+
+/// A step that takes effect once it has been stored. Other nodes go on meanwhile.
+struct Parked {
+    until: Moment,
+    records: Vec<Record>,
+    actions: Vec<Action>,
+}
+
+pub struct Driven {
+    pub engine: Engine,
+    pub reporter: Reporter,
+    pub(super) machine: Option<Machine>,
+    pub(super) store: Option<Store>,
+    pub(super) ports: Ports,
+    pub(super) pending: Vec<Event>,
+    pub(super) wake: Option<Moment>,
+    parked: Option<Parked>,
+}
+
+impl Driven {
+    pub(super) fn new(engine: Engine, ports: Ports, reporter: Reporter) -> Driven {
+        Driven { engine, reporter, machine: None, store: None, ports, pending: Vec::new(), wake: None, parked: None }
+    }
+
+    fn is_storing(&self) -> bool {
+        self.store.as_ref().is_some_and(Store::is_busy)
+    }
+
+    pub(super) fn is_parked(&self) -> bool {
+        self.parked.is_some()
+    }
+
+    /// It has taken in all that it was told, and that is safely stored.
+    pub(super) fn has_caught_up(&self) -> bool {
+        self.pending.is_empty() && !self.is_parked() && self.store.as_ref().is_none_or(Store::is_current)
+    }
+
+    pub(super) fn due(&self) -> Option<Moment> {
+        match &self.parked {
+            Some(parked) if self.is_storing() => Some(parked.until),
+            None if self.pending.is_empty() => self.wake,
+            _ => Some(Moment::BOOT),
+        }
+    }
+
+    pub(super) fn step(&mut self) -> Vec<Record> {
+        if let Some(Parked { records, actions, .. }) = self.parked.take() {
+            return self.take_effect(records, actions);
+        }
+        if self.machine.as_mut().is_some_and(|machine| machine.sleep.has_grown()) {
+            self.pending.insert(0, Event::Resumed);
+        }
+        for event in &self.pending {
+            if let Event::Node(Ok(node)) | Event::NodeAnswer(Ok(node)) = event {
+                self.reporter.see(node);
+            }
+        }
+        let step = self.engine.step(clock::now(), self.pending.drain(..));
+        self.wake = step.wake;
+        // Neither needs to wait: one only reads, and the other makes sure that the machine goes.
+        let is_urgent = |action: &Action| matches!(action, Action::Follow(_) | Action::Hold(Hold::Until { .. }));
+        let (urgent, actions): (Vec<_>, Vec<_>) = step.actions.into_iter().partition(is_urgent);
+        urgent.into_iter().for_each(|action| self.perform(action));
+        if step.store_first {
+            self.store.iter().for_each(|store| store.save(self.engine.memory()));
+            if self.is_storing() {
+                self.parked = Some(Parked { until: step.now + PATIENCE, records: step.records, actions });
+                return Vec::new();
+            }
+        }
+        self.take_effect(step.records, actions)
+    }
+
+    fn take_effect(&mut self, records: Vec<Record>, actions: Vec<Action>) -> Vec<Record> {
+        let news = self.reporter.hear(&self.engine, records);
+        actions.into_iter().for_each(|action| self.perform(action));
+        news
+    }
+
+    fn perform(&mut self, action: Action) {
+        match (action, &self.machine) {
+            (Action::Hold(hold), Some(machine)) => drop(machine.hold.send_replace(hold)),
+            (action, _) => self.ports.perform(action, &self.engine, &self.reporter),
+        }
+    }
+}

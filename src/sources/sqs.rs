@@ -1,0 +1,198 @@
+//! Reads the messages that EventBridge, Auto Scaling and SNS put in a queue.
+
+use jiff::Timestamp;
+use serde_json::Value;
+
+use super::imds::{date, text};
+use crate::engine::Maintenance;
+use crate::engine::queue::{HookNews, News, What};
+
+/// The most that SQS carries.
+const LARGEST: usize = 1 << 20;
+const TEST: &str = "autoscaling:TEST_NOTIFICATION";
+
+/// A message that calls for nothing gives no news. The error says why a message is not understood,
+/// and quotes nothing of it but its kind.
+pub fn read(body: &str, now: Timestamp) -> Result<Vec<News>, String> {
+    let mut message = parse(body)?;
+    if let Some(inner) = message["Message"].as_str() {
+        message = parse(inner)?;
+    }
+    let sent = date(&message["time"]).or_else(|| date(&message["Time"])).unwrap_or(now);
+    let (source, kind, detail) = (text(&message["source"]), text(&message["detail-type"]), &message["detail"]);
+    let (instance, what) = match (source.as_str(), kind.as_str()) {
+        ("aws.ec2", "EC2 Spot Instance Interruption Warning") => {
+            (&detail["instance-id"], Some(What::Spot { action: text(&detail["instance-action"]) }))
+        }
+        ("aws.ec2", "EC2 Instance Rebalance Recommendation") => (&detail["instance-id"], Some(What::Rebalance)),
+        ("aws.ec2", "EC2 Instance State-change Notification") => {
+            (&detail["instance-id"], state(text(&detail["state"]))?)
+        }
+        ("aws.autoscaling", _) => {
+            (&detail["EC2InstanceId"], auto_scaling(detail, kind == "EC2 Instance Launch Successful")?)
+        }
+        ("aws.health", _) => return Ok(health(detail, sent)),
+        ("", _)
+            if ["LifecycleTransition", "Event"].iter().any(|key| text(&message[key]).starts_with("autoscaling:")) =>
+        {
+            (&message["EC2InstanceId"], auto_scaling(&message, message["Event"] == "autoscaling:EC2_INSTANCE_LAUNCH")?)
+        }
+        _ => return Err(format!("it is of no known kind (source {source:?}, detail-type {kind:?})")),
+    };
+    let Some(what) = what else { return Ok(Vec::new()) };
+    Ok(vec![News { instance: instance_id(instance).ok_or("it names no instance")?, sent, what }])
+}
+
+fn parse(body: &str) -> Result<Value, String> {
+    if body.len() > LARGEST {
+        return Err("it is larger than 1 MiB".into());
+    }
+    serde_json::from_str(body).map_err(|_| "it is not JSON".into())
+}
+
+fn instance_id(value: &Value) -> Option<String> {
+    Some(text(value)).filter(|id| id.starts_with("i-"))
+}
+
+fn state(state: String) -> Result<Option<What>, String> {
+    Ok(match state.as_str() {
+        "pending" => None,
+        "running" => Some(What::Back),
+        "stopping" | "shutting-down" => Some(What::Down { state, off: false }),
+        "stopped" | "terminated" => Some(What::Down { state, off: true }),
+        _ => return Err(format!("the instance state {state:?} is not known")),
+    })
+}
+
+fn auto_scaling(detail: &Value, launched: bool) -> Result<Option<What>, String> {
+    let (group, name) = (text(&detail["AutoScalingGroupName"]), text(&detail["LifecycleHookName"]));
+    let hook = HookNews { group, name, to_warm_pool: detail["Destination"] == "WarmPool" };
+    Ok(match text(&detail["LifecycleTransition"]).as_str() {
+        "" if !hook.name.is_empty() && detail["Event"] != TEST => return Err("it names no lifecycle transition".into()),
+        "" | TEST => (launched && !hook.to_warm_pool).then_some(What::Back),
+        _ if hook.group.is_empty() || hook.name.is_empty() => return Err("it names no group or no hook".into()),
+        "autoscaling:EC2_INSTANCE_TERMINATING" => Some(What::Terminating(hook)),
+        "autoscaling:EC2_INSTANCE_LAUNCHING" => Some(What::Launching(hook)),
+        other => return Err(format!("the lifecycle transition {other:?} is not known")),
+    })
+}
+
+fn health(detail: &Value, sent: Timestamp) -> Vec<News> {
+    if detail["service"] != "EC2" || detail["eventTypeCategory"] != "scheduledChange" {
+        return Vec::new();
+    }
+    // By the names that IMDS gives them.
+    let codes = [
+        ("RETIREMENT", "instance-retirement"),
+        ("INSTANCE_REBOOT", "instance-reboot"),
+        ("REBOOT", "system-reboot"),
+        ("STOP", "instance-stop"),
+        ("NETWORK_MAINTENANCE", "system-maintenance"),
+        ("POWER_MAINTENANCE", "system-maintenance"),
+    ];
+    let kind = text(&detail["eventTypeCode"]);
+    let event = Maintenance {
+        id: text(&detail["eventArn"]),
+        code: codes.iter().find(|(part, _)| kind.contains(part)).map_or(kind.clone(), |(_, code)| (*code).into()),
+        description: text(&detail["eventDescription"][0]["latestDescription"])
+            .lines()
+            .next()
+            .unwrap_or_default()
+            .into(),
+        not_before: date(&detail["startTime"]),
+        not_after: date(&detail["endTime"]),
+    };
+    let news = |entity: &Value| {
+        let over = detail["statusCode"] == "closed" || entity["status"] == "RESOLVED";
+        Some(News {
+            instance: instance_id(&entity["entityValue"])?,
+            sent,
+            what: What::Maintenance { event: event.clone(), over },
+        })
+    };
+    detail["affectedEntities"].as_array().into_iter().flatten().filter_map(news).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::testing::{sample, sample_clock, seeded};
+
+    fn news(name: &str) -> Result<Vec<News>, String> {
+        read(&sample(&format!("sqs/{name}")), Timestamp::UNIX_EPOCH)
+    }
+
+    #[test]
+    fn each_sample_gives_its_news() {
+        let hook = |name: &str, to_warm_pool| HookNews {
+            group: "demo-workers".into(),
+            name: format!("drainlock-{name}"),
+            to_warm_pool,
+        };
+        let down = |state: &str| What::Down { state: state.into(), off: false };
+        let spot = What::Spot { action: "terminate".into() };
+        for (name, last_digit, what) in [
+            ("spot-warning", 0, spot.clone()),
+            ("sns-spot-warning", 0, spot),
+            ("rebalance", 0, What::Rebalance),
+            ("state-shutting-down", 0, down("shutting-down")),
+            ("state-stopping", 0, down("stopping")),
+            ("state-running", 0, What::Back),
+            ("asg-terminate", 0, What::Terminating(hook("terminate", false))),
+            ("direct-terminate", 0, What::Terminating(hook("terminate", false))),
+            ("sns-direct-terminate", 0, What::Terminating(hook("terminate", false))),
+            ("warm-pool-return", 0, What::Terminating(hook("terminate", true))),
+            ("warm-pool-origin", 2, What::Terminating(hook("terminate", false))),
+            ("asg-launch", 1, What::Launching(hook("launch", false))),
+            ("direct-launch", 1, What::Launching(hook("launch", false))),
+            ("warm-pool-fill", 2, What::Launching(hook("launch", true))),
+        ] {
+            let [news] = &news(&format!("{name}.json")).unwrap()[..] else { panic!("{name}") };
+            assert_eq!((&news.instance, &news.what), (&format!("i-0123456789abcdef{last_digit}"), &what), "{name}");
+            assert_eq!(news.sent.as_second(), sample_clock().wall.as_second(), "{name}");
+        }
+        assert_eq!(news("direct-test-notification.json"), Ok(Vec::new()));
+    }
+
+    #[test]
+    fn a_health_event_is_news_of_each_instance() {
+        let news = news("health-two-instances.json").unwrap();
+        assert_eq!(
+            news.iter().map(|news| &news.instance).collect::<Vec<_>>(),
+            ["i-0123456789abcdef0", "i-0123456789abcdef1"]
+        );
+        let What::Maintenance { event, over: false } = &news[1].what else { panic!("{news:?}") };
+        assert_eq!((event.code.as_str(), event.not_before), ("instance-stop", "2030-03-12T02:00:00Z".parse().ok()));
+    }
+
+    #[test]
+    fn what_is_not_understood_is_refused_with_the_reason() {
+        assert!(news("unknown-source.json").unwrap_err().contains("com.example.inventory"));
+        for body in [sample("sqs/not-json.txt"), sample("sqs/empty.txt"), "[".repeat(LARGEST)] {
+            assert_eq!(read(&body, Timestamp::UNIX_EPOCH), Err("it is not JSON".into()));
+        }
+        assert!(read(&" ".repeat(LARGEST + 1), Timestamp::UNIX_EPOCH).unwrap_err().contains("1 MiB"));
+    }
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn a_message_with_one_field_spoilt_is_never_news_of_another_instance(
+            name in "(spot-warning|state-stopping|asg-terminate|direct-terminate|health-two-instances)",
+            position in any::<prop::sample::Index>(),
+            spoilt in prop::sample::select(&["null", "7", "[]", "{}", "\"\"", "\"\\u001b\""][..]),
+        ) {
+            let body = sample(&format!("sqs/{name}.json"));
+            let strings: Vec<_> = body.match_indices(": \"").map(|(at, _)| at + 2).collect();
+            let start = *position.get(&strings);
+            let end = start + body[start + 1..].find('"').unwrap() + 2;
+            let body = format!("{}{spoilt}{}", &body[..start], &body[end..]);
+            for news in read(&body, Timestamp::UNIX_EPOCH).unwrap_or_default() {
+                prop_assert!(news.instance.starts_with("i-0123456789abcdef"));
+            }
+        }
+    }
+}
