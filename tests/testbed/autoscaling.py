@@ -16,6 +16,7 @@ from .http_standin import HttpReply, HttpRequest, HttpStandIn
 
 DESCRIBE_INSTANCES = "DescribeAutoScalingInstances"
 DESCRIBE_HOOKS = "DescribeLifecycleHooks"
+DESCRIBE_TAGS = "DescribeTags"
 HEARTBEAT = "RecordLifecycleActionHeartbeat"
 COMPLETE = "CompleteLifecycleAction"
 
@@ -113,12 +114,14 @@ class AutoScaling(HttpStandIn):
         self._lock = threading.Lock()
         self._groups: dict[str, dict[str, _Hook]] = {}
         self._instances: dict[str, _Instance] = {}
+        self.tags: dict[str, dict[str, str]] = {}  # by group
         self._throttles: dict[str, int] = {}
         self._denied: set[str] = set()
         self._log: list[Call] = []
         self._handlers: dict[str, Callable[[dict[str, str]], str]] = {
             DESCRIBE_INSTANCES: self._describe_instances,
             DESCRIBE_HOOKS: self._describe_hooks,
+            DESCRIBE_TAGS: self._describe_tags,
             HEARTBEAT: self._heartbeat,
             COMPLETE: self._complete,
         }
@@ -152,11 +155,15 @@ class AutoScaling(HttpStandIn):
 
     def terminate(self, instance_id: str) -> None:
         """Start an action for each terminating hook. The instance's IMDS is the caller's to set."""
-        self._leave_service(instance_id, "Terminating")
+        self._start_actions(instance_id, "Terminating")
 
     def return_to_warm_pool(self, instance_id: str) -> None:
         """Like `terminate`, but the instance waits in Warmed:Pending:Wait."""
-        self._leave_service(instance_id, "Warmed:Pending")
+        self._start_actions(instance_id, "Warmed:Pending")
+
+    def launch(self, instance_id: str) -> None:
+        """Start an action for each launching hook."""
+        self._start_actions(instance_id, "Pending", LAUNCHING)
 
     def throttle(self, action: str, times: int) -> None:
         """Answer Throttling to the next `times` calls of `action`. The SDK's own retries count."""
@@ -208,7 +215,7 @@ class AutoScaling(HttpStandIn):
             raise ValueError(f"{action} is none of {', '.join(self._handlers)}")
         return action
 
-    def _leave_service(self, instance_id: str, state: str) -> None:
+    def _start_actions(self, instance_id: str, state: str, transition: str = TERMINATING) -> None:
         with self._lock:
             now = time.time()
             instance = self._instances[instance_id]
@@ -216,7 +223,7 @@ class AutoScaling(HttpStandIn):
             instance.actions = {
                 name: _Action(hook, str(uuid.uuid4()), now, now)
                 for name, hook in self._groups[instance.group].items()
-                if hook.transition == TERMINATING
+                if hook.transition == transition
             }
 
     def _admit(self, action: str) -> None:
@@ -271,6 +278,10 @@ class AutoScaling(HttpStandIn):
                 if not wanted or name in wanted
             ],
         )
+
+    def _describe_tags(self, params: dict[str, str]) -> str:
+        tags = self.tags.get(_required(params, "Filters.member.1.Values.member.1"), {})
+        return _members("Tags", [{"Key": key, "Value": value} for key, value in tags.items()])
 
     def _heartbeat(self, params: dict[str, str]) -> str:
         _, action = self._active_action(params)

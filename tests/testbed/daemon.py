@@ -36,6 +36,7 @@ class Daemon:
         self.runtime_directory = self.directory / "run"
         self.config_file = self.directory / "config.toml"
         self.kubeconfig = kubeconfig or self.directory / "kubeconfig"
+        self.subcommand: tuple[str, ...] = ("run",)  # what `start` runs
         self._log_file = self.directory / "log"
         self._process: Process | None = None
 
@@ -69,7 +70,7 @@ class Daemon:
         return self._log_file.read_text(errors="replace")
 
     def start(self) -> None:
-        command = self.command("run")
+        command = self.command(*self.subcommand)
         self._process = Process(command, self._log_file, self.env)
 
     def kill(self) -> None:
