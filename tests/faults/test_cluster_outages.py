@@ -22,6 +22,9 @@ def blocked(instance, proxied):
     instance.start(kubeconfig=proxied)
     for pod in pods:
         instance.wait_until_blocked(pod)
+    # So that a fault meets only the drain, not the reports of its start.
+    instance.wait_for_condition()
+    wait_until(lambda: len(instance.events()) == 2, PATIENCE, "the first Events")
     return pods
 
 
