@@ -2,13 +2,14 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant, SystemTime};
 
+use futures::FutureExt;
+use futures::future::{BoxFuture, Shared};
 use jiff::Timestamp;
-use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
 
-use super::plugin;
+use super::{kubeconfig, plugin};
 use crate::aws::Aws;
 use crate::engine::{Failure, secs};
 use crate::host::{Host, KUBECONFIGS, variable};
@@ -30,8 +31,14 @@ pub struct Credentials {
     identity: Identity,
     host: Host,
     aws: Arc<Aws>,
-    current: Mutex<Option<Arc<Session>>>,
-    renewing: tokio::sync::Mutex<()>,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    current: Option<Arc<Session>>,
+    /// It is a task of its own, so that a slow plugin outlives the requests that wait for it.
+    renewal: Option<Shared<BoxFuture<'static, Result<Arc<Session>, Failure>>>>,
 }
 
 pub(super) struct Session {
@@ -51,11 +58,11 @@ impl Session {
 
 impl Credentials {
     pub fn new(identity: Identity, host: Host, aws: Arc<Aws>) -> Credentials {
-        Credentials { identity, host, aws, current: Mutex::new(None), renewing: Default::default() }
+        Credentials { identity, host, aws, state: Mutex::default() }
     }
 
     /// Gets credentials now, with no request waiting on a plugin that may ask its user to log in.
-    pub async fn prepare(&self) -> Result<(), Failure> {
+    pub async fn prepare(self: &Arc<Self>) -> Result<(), Failure> {
         self.session().await.map(drop)
     }
 
@@ -66,34 +73,41 @@ impl Credentials {
         }
     }
 
-    pub(super) async fn session(&self) -> Result<Arc<Session>, Failure> {
+    pub(super) async fn session(self: &Arc<Self>) -> Result<Arc<Session>, Failure> {
         self.session_lasting(secs(10)).await
     }
 
-    async fn session_lasting(&self, span: Duration) -> Result<Arc<Session>, Failure> {
-        let current = || self.current.lock().ok().and_then(|current| current.clone());
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    async fn session_lasting(self: &Arc<Self>, span: Duration) -> Result<Arc<Session>, Failure> {
         let fits = |session: &Arc<Session>| {
             let lasts = session.expires.is_none_or(|expires| expires > Timestamp::now() + span);
             (lasts || session.made.elapsed() < RENEWAL_PAUSE)
                 && !session.doubted.load(Ordering::Relaxed)
                 && session.files.iter().all(|(file, written)| self.written(file) == *written)
         };
-        if let Some(session) = current().filter(fits) {
+        if let Some(session) = self.state().current.clone().filter(fits) {
             return Ok(session);
         }
-        let _turn = self.renewing.lock().await;
-        if let Some(session) = current().filter(fits) {
-            return Ok(session);
-        }
-        match self.make_session().await {
-            Ok(session) => {
-                let session = Arc::new(session);
-                let _ = self.current.lock().map(|mut current| *current = Some(session.clone()));
-                Ok(session)
-            }
-            // A file may be half written, and what was read before may well still work.
-            Err(failure) => current().filter(|old| old.expires.is_none_or(|at| at > Timestamp::now())).ok_or(failure),
-        }
+        let start = || {
+            let task = tokio::spawn(self.clone().renew());
+            task.map(|ended| ended.unwrap_or_else(|error| Err(Failure::Unavailable(error.to_string()))))
+                .boxed()
+                .shared()
+        };
+        let renewal = self.state().renewal.get_or_insert_with(start).clone();
+        renewal.await
+    }
+
+    async fn renew(self: Arc<Self>) -> Result<Arc<Session>, Failure> {
+        let made = self.make_session().await;
+        let mut state = self.state();
+        state.renewal = None;
+        // A file may be half written, and what was read before may well still work.
+        let usable = state.current.clone().filter(|old| old.expires.is_none_or(|at| at > Timestamp::now()));
+        made.map(|session| state.current.insert(Arc::new(session)).clone()).or_else(|failure| usable.ok_or(failure))
     }
 
     fn written(&self, file: &Path) -> Option<SystemTime> {
@@ -120,9 +134,10 @@ impl Credentials {
         let mut config = match (files.first(), &self.identity) {
             (Some(first), _) => {
                 let unusable = format!("kubeconfig {} cannot be used", first.display());
-                self.read(&mut files)
-                    .await
-                    .map_err(|error| Failure::Denied(format!("{unusable}: {}", describe(&error))))?
+                let context =
+                    if let Identity::Operator { context, .. } = &self.identity { context.as_deref() } else { None };
+                let read = kubeconfig::read(&self.host, &mut files, context);
+                read.map_err(|error| Failure::Denied(format!("{unusable}: {}", causes(&*error))))?
             }
             (None, Identity::Operator { .. }) => kube::Config::incluster().map_err(|_| Failure::NoKubeconfig)?,
             (None, Identity::Node) => return Err(Failure::NoKubeconfig),
@@ -137,38 +152,5 @@ impl Credentials {
         let client =
             client.map_err(|error| Failure::Denied(format!("the credentials cannot be used: {}", causes(&error))))?;
         Ok(Session { client, files, expires, made: Instant::now(), doubted: AtomicBool::new(false) })
-    }
-
-    /// Adds the files that the kubeconfigs name to `files`.
-    async fn read(&self, files: &mut Vec<PathBuf>) -> Result<kube::Config, KubeconfigError> {
-        let mut merged = Kubeconfig::default();
-        for file in files.iter() {
-            merged = merged.merge(Kubeconfig::read_from(self.host.path(file))?)?;
-        }
-        let authorities =
-            merged.clusters.iter_mut().flat_map(|it| &mut it.cluster).map(|it| &mut it.certificate_authority);
-        let users = merged.auth_infos.iter_mut().flat_map(|it| &mut it.auth_info);
-        let secrets = users.flat_map(|user| [&mut user.client_certificate, &mut user.client_key, &mut user.token_file]);
-        for named in authorities.chain(secrets).flatten() {
-            // kube has put the kubeconfig's own folder, and with it the host's root, before relative paths.
-            let on_host = Path::new(named)
-                .strip_prefix(self.host.path("/"))
-                .map_or(PathBuf::from(&named), |it| Path::new("/").join(it));
-            *named = self.host.path(&on_host).display().to_string();
-            files.push(on_host);
-        }
-        let context = match &self.identity {
-            Identity::Operator { context, .. } => context.clone(),
-            Identity::Node => None,
-        };
-        kube::Config::from_custom_kubeconfig(merged, &KubeConfigOptions { context, ..Default::default() }).await
-    }
-}
-
-fn describe(error: &KubeconfigError) -> String {
-    match error {
-        // The parser quotes the lines around the fault, which may hold a key or a token.
-        KubeconfigError::Parse(_) => "it is not a kubeconfig in valid YAML".into(),
-        other => causes(other),
     }
 }

@@ -5,6 +5,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use http::{Method, Response};
 use serde_json::{Value, json};
+use tokio::sync::Semaphore;
 
 use super::{Cluster, REMOVAL_TIMEOUT, Request, bounded, failure, message, now, path, retry_after};
 use crate::engine::{Failure, PodId, Refusal, Removal, secs};
@@ -23,9 +24,9 @@ fn delete_options(pod: &PodId, grace: Duration) -> Value {
 impl Cluster {
     /// The API server judges a node's request by a cache of pods, which a new pod reaches later than
     /// it reaches our watch. So a pod counts as gone only if it still is after a pause.
-    async fn remove(&self, request: impl Fn() -> Request) -> Result<Response<Bytes>, Failure> {
+    async fn remove(&self, room: &Semaphore, request: impl Fn() -> Request) -> Result<Response<Bytes>, Failure> {
         let ask = async || {
-            let _turn = bounded(REMOVAL_TIMEOUT, async { Ok(self.removals.acquire().await) }).await?;
+            let _turn = bounded(REMOVAL_TIMEOUT, async { Ok(room.acquire().await) }).await?;
             self.exchange(request().within(REMOVAL_TIMEOUT)).await
         };
         let reply = ask().await?;
@@ -45,7 +46,7 @@ impl Cluster {
         });
         // In the query, because admission webhooks do not see a dry run in the body.
         let path = format!("{}/eviction{}", pod_path(pod), if dry_run { "?dryRun=All" } else { "" });
-        let reply = self.remove(|| Request::post(path.clone(), &eviction)).await;
+        let reply = self.remove(&self.evictions, || Request::post(path.clone(), &eviction)).await;
         let reply = reply.map_err(|failure| Refusal::Unavailable { why: failure.to_string(), retry_after: None })?;
         removal(&reply).ok_or_else(|| refusal(pod, &reply))
     }
@@ -65,8 +66,9 @@ impl Cluster {
                 .exchange(Request::condition(&pod_path(pod), json!({"uid": pod.uid}), condition).within(secs(1)))
                 .await;
         }
-        let reply =
-            self.remove(|| Request::with_body(Method::DELETE, pod_path(pod), &delete_options(pod, grace))).await?;
+        let reply = self
+            .remove(&self.deletions, || Request::with_body(Method::DELETE, pod_path(pod), &delete_options(pod, grace)))
+            .await?;
         removal(&reply).ok_or_else(|| failure(&reply))
     }
 }

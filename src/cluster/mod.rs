@@ -4,6 +4,7 @@ mod credentials;
 mod eviction;
 mod fleet;
 mod follow;
+mod kubeconfig;
 mod lease;
 mod members;
 mod node;
@@ -40,13 +41,15 @@ const USUAL_TIMEOUT: Duration = secs(6);
 /// The API server itself retries an eviction for up to 10 s.
 const REMOVAL_TIMEOUT: Duration = secs(12);
 const LIST_TIMEOUT: Duration = secs(30);
-/// Evictions and deletions in flight, over all the nodes that this process drains.
+/// Evictions in flight, over all the nodes that this process drains. As many deletions may be, so
+/// that evictions that hang cannot cost a pod its last safe moment.
 const MOST_REMOVALS: usize = 32;
 
 #[derive(Clone)]
 pub struct Cluster {
     pub credentials: Arc<Credentials>,
-    removals: Arc<Semaphore>,
+    evictions: Arc<Semaphore>,
+    deletions: Arc<Semaphore>,
 }
 
 struct Request {
@@ -135,7 +138,8 @@ async fn collect(response: Response<Body>) -> Result<Response<Bytes>, Failure> {
 
 impl Cluster {
     pub fn new(credentials: Credentials) -> Cluster {
-        Cluster { credentials: Arc::new(credentials), removals: Arc::new(Semaphore::new(MOST_REMOVALS)) }
+        let [evictions, deletions] = [MOST_REMOVALS; 2].map(|most| Arc::new(Semaphore::new(most)));
+        Cluster { credentials: Arc::new(credentials), evictions, deletions }
     }
 
     /// The caller bounds the wait.
