@@ -23,6 +23,7 @@ use clap::{Parser, Subcommand};
 use crate::aws::Aws;
 use crate::config::Fault;
 use crate::context::Context;
+use crate::engine::parse_span;
 use crate::host::Host;
 
 const FAILED: u8 = 1;
@@ -76,8 +77,7 @@ type Verdict = anyhow::Result<bool>;
 
 fn duration(text: &str) -> Result<Duration, String> {
     let within_reason = |span: &Duration| (1..=30 * 86_400).contains(&span.as_secs());
-    humantime::parse_duration(text)
-        .ok()
+    parse_span(text)
         .filter(within_reason)
         .ok_or_else(|| "write a duration from 1s to 30d, such as 90s, 10m or 1h30m".into())
 }

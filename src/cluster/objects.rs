@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-use crate::engine::{CLAIM_PREFIX, Condition, ConfigMap, Node, Owner, Pod, PodId, Taint, secs};
+use crate::engine::{CLAIM_PREFIX, Condition, ConfigMap, Node, Owner, Pod, PodId, Taint, parse_span, secs};
 
 const CORDON_TAINT: &str = "node.kubernetes.io/unschedulable";
 /// Far beyond any real one, and small enough to add to any time.
@@ -86,7 +86,7 @@ impl Object for PodObject {
         let undisturbed_until =
             metadata.annotations.get("karpenter.sh/do-not-disrupt").and_then(|value| match value.as_str() {
                 "true" => Some(Timestamp::MAX),
-                span => status.start_time?.checked_add(humantime::parse_duration(span).ok()?).ok(),
+                span => status.start_time?.checked_add(parse_span(span)?).ok(),
             });
         let local = spec.volumes.iter().filter(|volume| volume.empty_dir.or(volume.host_path).is_some());
         Pod {
@@ -157,5 +157,41 @@ impl Object for ConfigMapObject {
 
     fn seen(self) -> ConfigMap {
         ConfigMap { version: self.metadata.resource_version, data: self.data }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use serde_json::json;
+
+    use super::*;
+    use crate::testing::{sample_clock, seeded};
+
+    fn pod(do_not_disrupt: &str, grace: i64) -> Pod {
+        let object = json!({
+            "metadata": {"annotations": {"karpenter.sh/do-not-disrupt": do_not_disrupt}},
+            "spec": {"terminationGracePeriodSeconds": grace},
+            "status": {"startTime": sample_clock().wall},
+        });
+        serde_json::from_value::<PodObject>(object).unwrap().seen()
+    }
+
+    #[test]
+    fn do_not_disrupt_is_for_ever_or_for_a_time_from_the_start() {
+        let until =
+            ["true", "1h30m", "false", "18446744073709551615s 1000ms"].map(|text| pod(text, 30).undisturbed_until);
+        assert_eq!(until, [Some(Timestamp::MAX), Some(sample_clock().wall + secs(5400)), None, None]);
+    }
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn whatever_a_pod_says_gives_times_that_can_be_reckoned_with(text in "([0-9]{1,20}(ns|ms|s|h|y) ?){1,4}", grace: i64) {
+            let pod = pod(&text, grace);
+            prop_assert!(pod.grace <= secs(LONGEST_GRACE as u64));
+            prop_assert!(pod.undisturbed_until.is_none_or(|until| until >= sample_clock().wall));
+        }
     }
 }

@@ -7,7 +7,7 @@ use humantime::format_duration;
 use serde::de::{Error, Visitor};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use crate::engine::secs;
+use crate::engine::{parse_span, secs};
 
 /// A duration from `LEAST` to `MOST` seconds.
 #[derive(Clone, Copy, Debug)]
@@ -53,10 +53,10 @@ impl Visitor<'_> for AnyDuration {
     }
 
     fn visit_str<E: Error>(self, text: &str) -> Result<Self::Value, E> {
-        match humantime::parse_duration(text.trim()) {
-            Ok(span) => Ok((text.to_owned(), span)),
-            Err(_) if text.parse::<u64>().is_ok() => Err(E::custom(format!("{text} has no unit; write \"{text}s\""))),
-            Err(_) => Err(E::custom(format!("\"{text}\" is not {EXAMPLES}"))),
+        match parse_span(text) {
+            Some(span) => Ok((text.to_owned(), span)),
+            None if text.parse::<u64>().is_ok() => Err(E::custom(format!("{text} has no unit; write \"{text}s\""))),
+            None => Err(E::custom(format!("\"{text}\" is not {EXAMPLES}"))),
         }
     }
 }

@@ -18,6 +18,8 @@ const PING: Duration = secs(4);
 const NO_PROGRESS: Duration = secs(300);
 /// How long a write to the Node may hold up a drain that has a deadline.
 const NODE_WRITE: Duration = secs(3);
+/// EC2 can tell the queue of a stop before the machine's own daemon has seen the button.
+const DAEMON_CLAIMS: Duration = secs(15);
 /// How long `observe` waits for the pods that it reports on.
 const OBSERVE: Duration = secs(1);
 
@@ -117,10 +119,13 @@ impl Drain {
         if self.turn.is_none() && cx.slot.is_in_touch() {
             self.in_line = Some(step.now);
         }
-        if cx.marks.claimant() == Claimant::Queue
-            && cx.marks.current().is_some_and(Node::is_being_drained_by_its_daemon)
-        {
-            return self.stand_by(step, cx);
+        if let Some(node) = cx.marks.current().filter(|_| cx.marks.claimant() == Claimant::Queue) {
+            if node.is_being_drained_by_its_daemon() {
+                return self.stand_by(step, cx);
+            }
+            if node.is_protected() && cx.schedule.is_unheld() && !step.reached(self.entered + DAEMON_CLAIMS) {
+                return None;
+            }
         }
         self.delegated = None;
         if let Some(outcome) = self.give_up(step, cx) {
@@ -162,11 +167,9 @@ impl Drain {
         let occupied = !self.pods.are_listed() || self.pods.to_drain(cx.rules).next().is_some();
         let emptied = if occupied { Moment::NEVER } else { self.delegated.unwrap_or(step.now).min(step.now) };
         self.delegated = Some(emptied);
-        let last_stages =
-            cx.hooked_since.map_or(Duration::ZERO, |_| cx.rules.load_balancer_delay + cx.rules.volume_timeout);
-        let done = (!occupied && step.reached(emptied + last_stages))
-            || step.reached(cx.schedule.end())
-            || step.reached(self.turn_overdue(cx));
+        let last_stages = cx.rules.load_balancer_delay + cx.rules.volume_timeout + cx.rules.after_commands;
+        let finished = emptied + cx.hooked_since.map_or(Duration::ZERO, |_| last_stages);
+        let done = (!occupied && step.reached(finished)) || step.reached(cx.schedule.end());
         done.then_some(Outcome::Delegated)
     }
 

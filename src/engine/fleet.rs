@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::{Mode, secs};
+use super::{Mode, parse_span, secs};
 
 /// Bounds the size of the slots object, and the renewals that contend for it.
 pub const MOST_HOLDERS: usize = 100;
@@ -32,7 +32,7 @@ impl Fleet {
                 "max-concurrent" => (value.parse().ok().map(|most| fleet.max_concurrent = most), "a whole number"),
                 "max-zones" => (value.parse().ok().map(|most| fleet.max_zones = most), "a whole number"),
                 "settle" => {
-                    let settle = humantime::parse_duration(value).ok().filter(|settle| *settle <= LONGEST_SETTLE);
+                    let settle = parse_span(value).filter(|settle| *settle <= LONGEST_SETTLE);
                     (settle.map(|settle| fleet.settle = settle), "a duration such as 30s, up to 1h")
                 }
                 "group-by" => {

@@ -95,6 +95,11 @@ impl Incident {
         self.response == Response::Drain && self.rested.is_some()
     }
 
+    /// When the work ended, once no hook is left to complete either.
+    pub fn finished(&self) -> Option<Moment> {
+        self.rested.filter(|_| self.hooks.as_ref().is_none_or(Hooks::are_done))
+    }
+
     pub fn is_new(&self) -> bool {
         self.notices.is_empty()
     }
@@ -219,8 +224,9 @@ impl Incident {
         let overdue = step.reached(self.rested.map(|at| at + LAST_WORDS));
         let reported = overdue || (self.rested.is_some() && self.flushed && around.slot.is_out());
         if let Some(hooks) = &mut self.hooks {
-            let drained =
-                self.ending.is_some_and(|ending| matches!(ending.outcome, Outcome::Drained | Outcome::Incomplete));
+            let drained = self.ending.is_some_and(|ending| {
+                matches!(ending.outcome, Outcome::Drained | Outcome::Incomplete | Outcome::Delegated)
+            });
             let delay = if drained { around.rules.complete_delay } else { Duration::ZERO };
             let waited = reported && step.reached(self.rested.map(|at| at + delay));
             hooks.advance(step, waited || (self.rested.is_some() && shutdown.is_some()));

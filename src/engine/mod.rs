@@ -54,7 +54,7 @@ use shutdown::Shutdown;
 pub use shutdown::ShutdownSign;
 use slot::Slot;
 pub use step::{Call, Step};
-pub use time::{Moment, Now, secs};
+pub use time::{Moment, Now, parse_span, secs};
 
 /// After a boot or a resume, how long a silent source can keep the node from being restored.
 const SETTLE: Duration = secs(60);
@@ -191,8 +191,9 @@ impl Engine {
                 self.marks.forget();
             }
             Event::News(news) => {
-                let Memory { tidings, notices, .. } = &mut self.memory;
-                tidings.get_or_insert_default().hear(step, &self.rules, notices, news);
+                let Memory { tidings, notices, incident, .. } = &mut self.memory;
+                let finished = incident.as_ref().and_then(Incident::finished);
+                tidings.get_or_insert_default().hear(step, &self.rules, notices, finished, news);
             }
             Event::Ready(since) => self.memory.tidings.get_or_insert_default().ready_since = since,
             Event::NodeAnswer(result) => self.marks.answered(step, result),
@@ -301,7 +302,7 @@ impl Engine {
     fn gather(&mut self, step: &mut Step) -> Vec<Notice> {
         let Memory { notices, shutdown, incident, tidings, .. } = &mut self.memory;
         match tidings {
-            Some(tidings) => tidings.review(step, notices),
+            Some(tidings) => tidings.review(step, notices, incident.as_ref().and_then(Incident::finished)),
             None => notices.replace(Kind::Shutdown, shutdown.as_ref().map(|shutdown| shutdown.notice(&self.rules))),
         }
         let mut live: Vec<&mut Notice> = Vec::new();

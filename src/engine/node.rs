@@ -157,6 +157,13 @@ impl Node {
         other_boot || self.protection.as_ref().is_some_and(|condition| condition.reason == Condition::STOPPED)
     }
 
+    /// Whether a daemon has said, in this boot, that it would hold a shutdown.
+    pub fn is_protected(&self) -> bool {
+        let of_this_boot =
+            |condition: &Condition| self.boot_id.as_ref().is_none_or(|boot| condition.message.contains(boot));
+        self.ready && self.protection.as_ref().is_some_and(|condition| condition.protected && of_this_boot(condition))
+    }
+
     pub fn is_being_drained_by_its_daemon(&self) -> bool {
         self.ready && self.claim(Claimant::Daemon).is_some() && !self.daemon_claim_is_abandoned()
     }

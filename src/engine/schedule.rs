@@ -42,6 +42,10 @@ impl Schedule {
         Schedule { unheld, ..self }
     }
 
+    pub fn is_unheld(&self) -> bool {
+        self.unheld.is_some()
+    }
+
     fn earliest(&self, before_end: impl Fn(Duration) -> Duration) -> Option<Moment> {
         self.spans.iter().map(|&(since, end)| end - before_end(end.since(since))).min()
     }

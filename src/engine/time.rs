@@ -58,6 +58,12 @@ impl Now {
     }
 }
 
+/// Such as `90s`, `2m` or `1m30s`. Huge numbers are refused first: humantime panics on some.
+pub fn parse_span(text: &str) -> Option<Duration> {
+    let is_modest = text.len() <= 64 && text.split(|c: char| !c.is_ascii_digit()).all(|digits| digits.len() < 10);
+    is_modest.then(|| humantime::parse_duration(text.trim()).ok())?
+}
+
 pub const fn secs(seconds: u64) -> Duration {
     Duration::from_secs(seconds)
 }

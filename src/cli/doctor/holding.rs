@@ -9,7 +9,7 @@ use nix::unistd::{AccessFlags, access};
 
 use super::{Check, Finding, process};
 use crate::context::Context;
-use crate::engine::secs;
+use crate::engine::{parse_span, secs};
 use crate::host::logind::{DELAY_LOCK, Inhibitor, KEY_LOCK, Logind, WHO};
 use crate::host::{Host, files_in};
 use crate::report::status;
@@ -60,7 +60,7 @@ fn logind_setting(host: &Host, key: &str) -> Option<(String, String)> {
 /// `live` is what logind says that it allows.
 fn delay(context: &Context, live: Option<Duration>) -> Finding {
     let (value, file) = logind_setting(&context.host, "InhibitDelayMaxSec").unzip();
-    let parse = |value: String| value.parse().map(secs).ok().or_else(|| humantime::parse_duration(&value).ok());
+    let parse = |value: String| value.parse().map(secs).ok().or_else(|| parse_span(&value));
     let (written, budget) = (value.and_then(parse).unwrap_or(USUAL_DELAY), context.settings.shutdown.budget.0);
     let (allowed, set_by) = (live.unwrap_or(written), file.as_deref().unwrap_or("no file"));
     let detail = match allowed == written {

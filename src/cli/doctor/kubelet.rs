@@ -6,6 +6,7 @@ use serde::Deserialize;
 
 use super::holding::is_installed;
 use super::{Check, Finding, process};
+use crate::engine::parse_span;
 use crate::host::{Host, files_in, read_text};
 
 const STOP_ORDER: Check = Check("stop-order");
@@ -70,7 +71,7 @@ pub fn check(host: &Host, has_lock: Option<bool>, has_key: bool) -> [Finding; 2]
         STOP_ORDER.ok("containers stop after drainlock")
     };
 
-    let period = config.shutdown_grace_period.and_then(|period| humantime::parse_duration(&period).ok());
+    let period = config.shutdown_grace_period.and_then(|period| parse_span(&period));
     let fix = match host.is_bottlerocket() {
         true => {
             r#"set shutdown-grace-period and shutdown-grace-period-for-critical-pods to "0s" in settings.kubernetes"#

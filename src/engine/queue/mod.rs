@@ -37,7 +37,8 @@ impl Engine {
 
     /// The taint frees the pods and volumes of a machine that cannot, so it is safe only once that is off.
     pub(super) fn mark_out_of_service(&mut self, step: &mut Step) {
-        let is_off = self.rules.out_of_service_taint && self.memory.tidings.as_ref().is_some_and(|tidings| tidings.off);
+        let is_off = self.rules.out_of_service_taint
+            && self.memory.tidings.as_ref().is_some_and(|tidings| tidings.is_off(&self.memory.notices));
         let drained = |incident: &&Incident| incident.has_drained() && incident.drain.mode != Mode::Observe;
         if let Some(incident) = self.memory.incident.as_ref().filter(|_| is_off).filter(drained) {
             let claim = incident.claim(&self.rules, "").out_of_service();

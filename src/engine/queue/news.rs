@@ -6,8 +6,9 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::engine::notice::{Notices, REBALANCE_LIFE, SPOT_FALLBACK};
-use crate::engine::{Kind, Maintenance, Notice, Rules, Step, secs};
+use crate::engine::{Kind, Maintenance, Moment, Notice, Rules, Step, secs};
 
+const WARMED: &str = "Warmed";
 const SPOT_LEAD: Duration = secs(120);
 /// A Node that is Ready this long after its machine was said to go has come back, or never went.
 const GONE_WITHIN: Duration = secs(600);
@@ -60,15 +61,30 @@ pub struct Tidings {
     /// When it was last said to be back.
     back: Option<Timestamp>,
     pub group: Option<String>,
-    pub off: bool,
+    /// When it was last said to be off.
+    off: Option<Timestamp>,
     /// Since when the Node has been Ready; `None` if it is not.
     #[serde(skip)]
     pub ready_since: Option<Timestamp>,
 }
 
 impl Tidings {
-    /// A notice that is over stays, lapsed, so that its duplicates are known.
-    pub fn hear(&mut self, step: &mut Step, rules: &Rules, notices: &mut Notices, News { sent, what, .. }: News) {
+    /// Whether the latest word on a stop that still stands is that the machine is off.
+    pub fn is_off(&self, notices: &Notices) -> bool {
+        notices.of(Kind::Shutdown).is_some_and(|stop| stop.until.is_none() && self.off >= stop.sent)
+    }
+
+    /// A notice that is over stays, lapsed, so that its duplicates are known. `finished` is when the
+    /// open incident's work was all done.
+    pub fn hear(
+        &mut self,
+        step: &mut Step,
+        rules: &Rules,
+        notices: &mut Notices,
+        finished: Option<Moment>,
+        news: News,
+    ) {
+        let News { sent, what, .. } = news;
         step.store_first = true;
         let issued = step.clock.moment_of(sent).min(step.now);
         let deadline = |lead| Some(Some(issued + lead).filter(|at| *at > step.now).unwrap_or(step.now + SPOT_FALLBACK));
@@ -77,14 +93,14 @@ impl Tidings {
             What::Spot { action } => Notice { deadline: deadline(SPOT_LEAD), ..Notice::spot(rules, "spot", &action) },
             What::Rebalance => Notice { until: Some(issued + REBALANCE_LIFE), ..Notice::rebalance(rules, "rebalance") },
             What::Down { state, off } => {
-                self.off |= off && self.back <= Some(sent);
+                self.off = self.off.max(off.then_some(sent));
                 let notice =
                     Notice::new(Kind::Shutdown, "state-change", format!("instance is {state}"), rules.shutdown);
                 Notice { deadline: deadline(rules.shutdown_budget), ..notice }
             }
             What::Terminating(HookNews { group, to_warm_pool, .. }) => {
                 self.group = Some(group);
-                let state = if to_warm_pool { "Warmed" } else { "Terminated" };
+                let state = if to_warm_pool { WARMED } else { "Terminated" };
                 Notice { hooked: true, ..Notice::lifecycle(state, rules.lifecycle) }
             }
             What::Maintenance { event, over } => {
@@ -96,6 +112,10 @@ impl Tidings {
         let has_room = notices.standing.len() < MOST_NOTICES || notice.kind != Kind::Maintenance;
         match notices.standing.iter_mut().find(|old| old.kind == notice.kind && old.id == notice.id) {
             None if has_room && rules.sources().contains(&notice.kind) => notices.standing.push(notice),
+            // A hook that began after the last was completed is a further departure.
+            Some(old) if notice.hooked && old.sent < notice.sent && finished.is_some_and(|at| at < issued) => {
+                *old = notice
+            }
             Some(old) if old.sent < notice.sent => {
                 // The same departure, told again, is neither announced again nor given more time.
                 let (seen, deadline) = (old.seen, old.deadline.filter(|_| old.seen.is_some()).or(notice.deadline));
@@ -106,16 +126,15 @@ impl Tidings {
     }
 
     /// Lets the notices lapse that the machine has outlived.
-    pub fn review(&mut self, step: &mut Step, notices: &mut Notices) {
+    pub fn review(&mut self, step: &mut Step, notices: &mut Notices, finished: Option<Moment>) {
         for notice in notices.standing.iter_mut() {
-            if notice.until.is_none_or(|until| until > step.now) && self.has_outlived(step, notice) {
+            if notice.until.is_none_or(|until| until > step.now) && self.has_outlived(step, notice, finished) {
                 (notice.until, step.store_first) = (Some(step.now), true);
-                self.off &= notice.kind != Kind::Shutdown;
             }
         }
     }
 
-    fn has_outlived(&self, step: &mut Step, notice: &Notice) -> bool {
+    fn has_outlived(&self, step: &mut Step, notice: &Notice, finished: Option<Moment>) -> bool {
         let Some(sent) = notice.sent.map(|sent| step.clock.moment_of(sent)) else { return false };
         let is_back = notice.kind != Kind::Maintenance && self.back > notice.sent;
         let Some(ready_since) = self.ready_since.map(|since| step.clock.moment_of(since)) else { return is_back };
@@ -129,6 +148,7 @@ impl Tidings {
                 (Kind::Maintenance, start) => {
                     step.reached(notice.not_after.unwrap_or(start.unwrap_or(sent) + MAINTENANCE_WITHIN))
                 }
+                (Kind::Lifecycle, _) => notice.id == WARMED && finished.is_some_and(|at| at < ready_since),
                 _ => false,
             }
     }

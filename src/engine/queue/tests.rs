@@ -8,7 +8,9 @@ use serde_json::Value;
 use super::desk::{Desk, Errand, Input, Member, Order};
 use super::*;
 use crate::config::Settings;
-use crate::engine::{Change, Event, HookFailure, Kind, Maintenance, Now, Record, secs};
+use crate::engine::{
+    Action, Change, Condition, Event, Failure, HookFailure, Kind, Maintenance, Node, Now, Record, secs,
+};
 use crate::testing::sample_clock;
 
 const HOUR: u64 = 3600;
@@ -97,6 +99,52 @@ fn format_1_opens_whole_and_announces_nothing_again() {
     let records = engine.step(at(5), [Event::News(news(0, What::Terminating(hook("drainlock"))))]).records;
     assert!(!records.iter().any(|record| matches!(record, Record::Noticed { .. })), "{records:?}");
     assert_eq!(engine.incident(), Some((stored["incident"]["id"].as_str().unwrap(), Kind::Lifecycle)));
+}
+
+#[test]
+fn only_a_standing_stop_whose_last_word_is_off_counts_as_off() {
+    let stopped = || What::Down { state: "stopped".into(), off: true };
+    let mut engine = engine(Memory::default());
+    let messages =
+        [(0, stopping()), (10, stopped()), (20, What::Back), (10, stopped()), (30, stopping()), (40, stopped())];
+    let off = messages.map(|(sent, what)| {
+        engine.step(at(50), [Event::News(news(sent, what))]);
+        engine.memory.tidings.as_ref().unwrap().is_off(&engine.memory.notices)
+    });
+    assert_eq!(off, [false, true, false, false, false, true]);
+}
+
+#[test]
+fn a_warm_pool_works_with_no_message_but_its_terminate_hook() {
+    let to_pool =
+        |sent| Event::News(news(sent, What::Terminating(HookNews { to_warm_pool: true, ..hook("drainlock") })));
+    let finished = || {
+        let mut engine = engine(Memory::default());
+        after(&mut engine, 0, [Event::Ready(Some(at(0).wall)), to_pool(0)]);
+        after(&mut engine, 1, [Event::Node(Err(Failure::NotFound)), Event::HooksFound(Ok(Vec::new()))]);
+        assert!(engine.progress().settled);
+        engine
+    };
+    assert_eq!(after(&mut finished(), HOUR, [Event::Ready(Some(at(HOUR).wall))]), None);
+    assert!(finished().step(at(HOUR), [to_pool(HOUR)]).actions.contains(&Action::FindHooks));
+    assert!(!finished().step(at(HOUR), [to_pool(0)]).actions.contains(&Action::FindHooks));
+}
+
+#[test]
+fn a_stop_waits_a_little_for_the_claim_of_a_daemon_that_protects_the_node() {
+    for (protected, cordons_at) in [(false, 0), (true, 15)] {
+        let protection = Some(Condition { protected, reason: String::new(), message: "boot b".into() });
+        let node = Node { ready: true, boot_id: Some("b".into()), protection, ..Node::default() };
+        let mut engine = engine(Memory::default());
+        after(&mut engine, 0, [Event::News(news(0, stopping()))]);
+        let seen = || {
+            [Event::Node(Ok(node.clone())), Event::Fleet(Err(Failure::NotFound)), Event::Pods(Change::All(Vec::new()))]
+        };
+        let cordons = |seconds: &u64| {
+            engine.step(at(*seconds), seen()).actions.iter().any(|it| matches!(it, Action::PatchNode(_)))
+        };
+        assert_eq!((0..20).find(cordons), Some(cordons_at));
+    }
 }
 
 fn desk_with(what: What) -> (Desk, Vec<Order>) {
