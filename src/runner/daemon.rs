@@ -6,6 +6,7 @@ use anyhow::Context as _;
 use tokio::net::{UnixListener, UnixStream};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
+use tokio::task::JoinHandle;
 use tokio::time::{MissedTickBehavior, interval, sleep, timeout};
 
 use super::driven::{Driven, Machine};
@@ -41,6 +42,7 @@ struct Daemon {
     locks: watch::Receiver<Option<Locks>>,
     condition: watch::Sender<Option<Condition>>,
     shown: String,
+    holder: JoinHandle<()>,
 }
 
 pub async fn run(context: Context) -> anyhow::Result<()> {
@@ -104,7 +106,7 @@ impl Daemon {
         let node = NodeApi::own(&context.cluster(Identity::Node));
         let ((hold, to_hold), (held, locks)) = (watch::channel(Hold::Ready), watch::channel(None));
         let (condition, to_publish) = watch::channel(None);
-        tokio::spawn(
+        let holder = tokio::spawn(
             Holder::new(host, settings, inbox.clone(), to_hold, held).run(metrics.complaint("logind", "logind")),
         );
         for path in imds::PATHS.iter().filter(|path| rules.sources().contains(&path.kind)) {
@@ -134,7 +136,7 @@ impl Daemon {
         driven.store =
             Some(Store::new(encode, String::new(), write, inbox, metrics.complaint("state", "storing the state")));
         (driven.machine, driven.wake) = (Some(Machine { hold, sleep: Sleep::so_far() }), Some(Moment::BOOT));
-        Ok(Daemon { context, outlets, node, boot_id, runner, locks, condition, shown: String::new() })
+        Ok(Daemon { context, outlets, node, boot_id, runner, locks, condition, shown: String::new(), holder })
     }
 
     fn driven(&self) -> &Driven {
@@ -142,8 +144,7 @@ impl Daemon {
     }
 
     fn has_let_go(&self) -> bool {
-        let driven = self.driven();
-        driven.pending.is_empty() && !driven.is_parked() && !driven.engine.holds_the_machine()
+        !self.driven().has_work_in_hand() && !self.driven().engine.holds_the_machine()
     }
 
     fn status(&self) -> Status {
@@ -181,10 +182,13 @@ impl Daemon {
     /// The machine stays up. An incident in progress is the next run's to carry on.
     async fn leave(mut self) {
         log::notice("stopping without a drain, as the system is not going down".into());
-        if self.driven().is_parked() {
+        self.runner.step().await;
+        while self.driven().has_work_in_hand() {
             self.runner.ready().await;
             self.runner.step().await;
         }
+        // From here on no press would be acted on, so the key goes back to logind at once.
+        self.holder.abort();
         self.store_progress();
         let Driven { store, reporter, .. } = self.driven();
         let stopped = self.condition.send_replace(None).map(|last| Condition {

@@ -46,13 +46,13 @@ impl Driven {
         self.store.as_ref().is_some_and(Store::is_busy)
     }
 
-    pub(super) fn is_parked(&self) -> bool {
-        self.parked.is_some()
+    pub(super) fn has_work_in_hand(&self) -> bool {
+        self.parked.is_some() || !self.pending.is_empty()
     }
 
     /// It has taken in all that it was told, and that is safely stored.
     pub(super) fn has_caught_up(&self) -> bool {
-        self.pending.is_empty() && !self.is_parked() && self.store.as_ref().is_none_or(Store::is_current)
+        !self.has_work_in_hand() && self.store.as_ref().is_none_or(Store::is_current)
     }
 
     pub(super) fn due(&self) -> Option<Moment> {

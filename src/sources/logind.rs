@@ -148,7 +148,7 @@ impl Holder {
                 {
                     logind.take(exit).await?;
                 }
-                session.going = true;
+                session.going |= exit.is_some();
                 return Ok(());
             }
             Hold::Until { deadline, exit: Some(exit) }
