@@ -69,6 +69,10 @@ impl Hooks {
     pub async fn find(&self) -> Result<Option<Vec<HookTerms>>, HookFailure> {
         let Some(group) = self.look_up_group().await? else { return Ok(None) };
         let reply = self.client().await?.0.describe_lifecycle_hooks().auto_scaling_group_name(group).send().await;
+        // The group has been deleted.
+        if reply.as_ref().is_err_and(|error| error.code() == Some("ValidationError")) {
+            return Ok(None);
+        }
         let hooks = reply.map_err(failure("DescribeLifecycleHooks"))?.lifecycle_hooks.unwrap_or_default();
         let seconds = |given: Option<i32>| given.and_then(|seconds| u64::try_from(seconds).ok()).filter(|it| *it > 0);
         let terms = hooks.into_iter().filter(|hook| hook.lifecycle_transition() == Some(TERMINATING)).map(|hook| {

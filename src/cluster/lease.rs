@@ -5,7 +5,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 use tokio::sync::watch;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, sleep_until};
 
 use super::{Cluster, Request};
 use crate::engine::{Failure, secs};
@@ -67,7 +67,15 @@ impl Lease {
         let (mut renewed, mut standing_by) = (None, false);
         loop {
             let began = Instant::now();
-            match self.contend(true).await {
+            let lapse = async {
+                if let Some(at) = renewed {
+                    sleep_until(at + DURATION - 2 * RENEW).await;
+                    leading.send_replace(false);
+                }
+                std::future::pending().await
+            };
+            let holder = tokio::select! { holder = self.contend(true) => holder, never = lapse => never };
+            match holder {
                 Ok(holder) if holder == self.identity => {
                     complaint.clear();
                     renewed = Some(began);
@@ -86,7 +94,7 @@ impl Lease {
                     complaint.raise(format!("cannot get Lease {NAME}, so no messages are taken: {failure}"))
                 }
             }
-            let holds = renewed.is_some_and(|at| at.elapsed() < DURATION - RENEW);
+            let holds = renewed.is_some_and(|at| at.elapsed() < DURATION - 2 * RENEW);
             leading.send_if_modified(|leading| std::mem::replace(leading, holds) != holds);
             sleep(RENEW).await;
         }

@@ -27,6 +27,7 @@ struct Clerk {
     inputs: mpsc::UnboundedSender<Input>,
     /// Nodes that have been deleted, and whose engines are still running.
     gone: BTreeSet<String>,
+    leading: watch::Receiver<bool>,
 }
 
 /// Starts once this replica leads, and never returns.
@@ -39,11 +40,11 @@ pub async fn run(
 ) {
     let _ = leading.wait_for(|leading| *leading).await;
     let (inputs, mut receiver) = mpsc::unbounded_channel();
-    let (nodes, mailbox) = (inputs.clone(), Mailbox::open(queue, outlets.metrics.clone(), leading, &inputs));
+    let (nodes, mailbox) = (inputs.clone(), Mailbox::open(queue, outlets.metrics.clone(), leading.clone(), &inputs));
     tokio::spawn(cluster.clone().follow_members(move |change| drop(nodes.send(Input::Nodes(change)))));
     let (mut desk, mut complaint) =
         (Desk::new(context.settings.rules()), outlets.metrics.complaint("nodes", "following the Nodes"));
-    let mut clerk = Clerk { context, outlets, cluster, runner: Runner::new(), inputs, gone: BTreeSet::new() };
+    let mut clerk = Clerk { context, outlets, cluster, runner: Runner::new(), inputs, gone: BTreeSet::new(), leading };
     let (mut tick, mut pending) = (interval(secs(1)), Vec::new());
     tick.set_missed_tick_behavior(MissedTickBehavior::Delay);
     loop {
@@ -117,9 +118,12 @@ impl Clerk {
         );
         reporter.instance = Some(instance);
         let complaint = self.outlets.metrics.complaint("state", &format!("{name}: storing the state"));
+        let leading = self.leading.clone();
         let write = move |text: String| {
-            let api = api.clone();
+            let (api, mut leading) = (api.clone(), leading.clone());
             async move {
+                // A leader that was cut off must not overwrite what its successor has stored.
+                let _ = leading.wait_for(|leading| *leading).await.map(drop);
                 api.keep(&text)
                     .await
                     .map_err(|why| format!("{}: cannot store the state: {why}", api.known_name().unwrap_or_default()))

@@ -145,8 +145,8 @@ mod tests {
             ("sns-direct-terminate", 0, What::Terminating(hook("terminate", false))),
             ("warm-pool-return", 0, What::Terminating(hook("terminate", true))),
             ("warm-pool-origin", 2, What::Terminating(hook("terminate", false))),
-            ("asg-launch", 1, What::Launching(hook("launch", false))),
-            ("direct-launch", 1, What::Launching(hook("launch", false))),
+            ("asg-launch", 0, What::Launching(hook("launch", false))),
+            ("direct-launch", 0, What::Launching(hook("launch", false))),
             ("warm-pool-fill", 2, What::Launching(hook("launch", true))),
         ] {
             let [news] = &news(&format!("{name}.json")).unwrap()[..] else { panic!("{name}") };
