@@ -30,6 +30,7 @@ objects! {
         labels: BTreeMap<String, String>,
         annotations: BTreeMap<String, String>,
         owner_references: Vec<OwnerReference>,
+        creation_timestamp: Option<Timestamp>,
         deletion_timestamp: Option<String>,
         deletion_grace_period_seconds: i64,
     }
@@ -96,6 +97,7 @@ impl Object for PodObject {
                 kind,
                 name,
             }),
+            created: metadata.creation_timestamp,
             priority: spec.priority,
             grace: span(spec.termination_grace_period_seconds.unwrap_or(30)),
             mirror: metadata.annotations.contains_key("kubernetes.io/config.mirror"),

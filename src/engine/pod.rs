@@ -42,6 +42,7 @@ pub struct Pod {
     pub id: PodId,
     pub owner: Option<Owner>,
     pub labels: BTreeMap<String, String>,
+    pub created: Option<Timestamp>,
     pub priority: i32,
     pub grace: Duration,
     pub mirror: bool,

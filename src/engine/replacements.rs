@@ -3,6 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use jiff::Timestamp;
+
 use super::rollout::{Order, Step};
 use super::{Change, Failure, Moment, Owner, Pod, secs};
 
@@ -28,6 +30,7 @@ struct Member {
     owner: Owner,
     name: String,
     ready: bool,
+    created: Option<Timestamp>,
     /// The scheduler's reason, and since when it has been giving one.
     unschedulable: Option<(String, Moment)>,
 }
@@ -75,6 +78,7 @@ impl Replacements {
                     owner,
                     name: pod.id.name,
                     ready: pod.ready,
+                    created: pod.created,
                     unschedulable: pod.unschedulable.map(|why| (why, since)),
                 },
             ))
@@ -151,6 +155,18 @@ impl Replacements {
             awaited.push(owner.clone());
         }
         awaited
+    }
+
+    /// The owners that have a pod to lose while another, made before `since`, is still starting. It may
+    /// be the replacement that a failed run gave up on. One that is older than `patience` is just broken.
+    pub fn starting(&self, step: &mut Step, owners: BTreeSet<&Owner>, since: Moment, patience: Duration) -> Vec<Owner> {
+        let is_starting = |owner: &&Owner| {
+            let members = || Self::members(&self.namespaces, owner).map(|(_, member)| member);
+            let made = members().filter(|member| !member.ready).filter_map(|member| member.created);
+            let latest = made.map(|date| step.clock.moment_of(date)).filter(|made| *made <= since).max();
+            members().any(|member| member.ready) && latest.is_some_and(|made| !step.reached(made + patience))
+        };
+        owners.into_iter().filter(is_starting).cloned().collect()
     }
 
     /// A pod of the `awaited` owners for which no node has been found in `patience`, and why.

@@ -242,7 +242,11 @@ impl Rollout {
         if std::mem::take(&mut self.carries_on) {
             self.owners.values().for_each(|owner| self.replacements.expect(owner, true));
         }
-        let awaited = self.replacements.awaited(step);
+        let mut awaited = self.replacements.awaited(step);
+        if awaited.is_empty() && self.targets.iter().all(|target| target.state == NodeState::Cordoned) {
+            let owners = self.owners.values().collect();
+            awaited = self.replacements.starting(step, owners, self.started, self.plan.schedule_timeout);
+        }
         if let Some((pod, why)) = self.replacements.stranded(step, &awaited, self.plan.schedule_timeout) {
             return self.stop(step, Stop::Unschedulable { pod, why });
         }

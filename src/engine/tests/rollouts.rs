@@ -104,6 +104,17 @@ fn next_turn_waits_for_the_replacement_to_be_ready() {
 }
 
 #[test]
+fn first_turn_waits_for_a_pod_that_is_starting_until_it_is_as_old_as_the_schedule_timeout() {
+    let mut rollout = Rollout::new(plan(), &rules(), vec![node("a1", &["web-1"])], t(100));
+    rollout.step(clock(100), []);
+    let unready = |name, made| pod(name).with(|pod| (pod.ready, pod.created) = (false, Some(clock(made).wall))).pod;
+    let pods = vec![pod("web-1").pod, unready("web-2", 40), unready("web-3", 101)];
+    let step = rollout.step(clock(101), [rests("a1", true), Input::Pods("shop".into(), Change::All(pods))]);
+    assert_eq!((turns(&step), step.wake), (vec![], Some(t(640))));
+    assert_eq!(turns(&rollout.step(clock(640), [])), ["a1"]);
+}
+
+#[test]
 fn owner_that_was_scaled_down_is_not_waited_for() {
     let (mut rollout, owner) = (halfway(), pod("web").pod.owner.unwrap());
     assert_eq!(rollout.step(clock(15), []).actions, [Order::AskReplicas(owner.clone())]);
