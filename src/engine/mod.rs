@@ -198,7 +198,7 @@ impl Engine {
             Event::Ready(since) => self.memory.tidings.get_or_insert_default().ready_since = since,
             Event::NodeAnswer(result) => self.marks.answered(step, result),
             Event::SlotsAnswer(result) => self.memory.slot.answered(step, result),
-            Event::Slots(slots) => self.memory.slot.see(slots),
+            Event::Slots(result) => self.memory.slot.watched(result),
             Event::Node(result) if self.following => self.see_node(step, result),
             Event::Fleet(result) if self.following => self.see_fleet(step, result),
             event => self.pass_to_incident(step, event),

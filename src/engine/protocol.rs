@@ -22,7 +22,7 @@ pub enum Event {
     NodeAnswer(Result<Node, Failure>),
     Pods(Change<Pod>),
     Fleet(Result<ConfigMap, Failure>),
-    Slots(ConfigMap),
+    Slots(Result<ConfigMap, Failure>),
     SlotsAnswer(Result<ConfigMap, Failure>),
     Evicted {
         uid: String,

@@ -78,7 +78,16 @@ impl Slot {
         self.talk.waits_for.as_deref().unwrap_or_default()
     }
 
-    pub fn see(&mut self, slots: ConfigMap) {
+    pub fn watched(&mut self, result: Result<ConfigMap, Failure>) {
+        match result {
+            Ok(slots) => self.see(slots),
+            // The watch can trail, so it is a read that decides whether the object is still of use.
+            Err(Failure::NotFound | Failure::Denied(_)) => self.talk.view = None,
+            Err(_) => {}
+        }
+    }
+
+    fn see(&mut self, slots: ConfigMap) {
         if self.talk.view.as_ref().is_none_or(|known| !is_older(&slots.version, &known.version)) {
             self.talk.view = Some(slots);
         }

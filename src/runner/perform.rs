@@ -109,9 +109,7 @@ async fn follow_node(node: NodeApi, inbox: Inbox) {
 }
 
 async fn follow_slots(node: NodeApi, inbox: Inbox) {
-    node.cluster
-        .follow_config_map(SLOTS, |slots| slots.into_iter().for_each(|slots| inbox.send(Event::Slots(slots))))
-        .await;
+    node.cluster.follow_config_map(SLOTS, |slots| inbox.send(Event::Slots(slots))).await;
 }
 
 /// `None` for an action that is no request.

@@ -129,8 +129,8 @@ impl Machine {
     }
 
     pub(super) fn show_slots(&mut self, shared: &mut Shared) {
-        if let (Ok(slots), None) = (shared.slots.clone(), shared.outage(Service::Kubernetes)) {
-            self.stream(shared, Event::Slots(slots));
+        if shared.outage(Service::Kubernetes).is_none() {
+            self.stream(shared, Event::Slots(shared.slots.clone()));
         }
     }
 
