@@ -23,6 +23,7 @@ class Request:
     name: str
     code: int
     time: float  # when it arrived, on the clock of time.time()
+    answered: float  # for a watch, when it began or ended
     uri: str
     user_agent: str
 
@@ -48,14 +49,18 @@ class AuditLog:
         self._offset += sum(map(len, lines))
         for event in map(json.loads, lines):
             target = event.get("objectRef", {})
-            arrived = event["requestReceivedTimestamp"].replace("Z", "+00:00")
             self._by_user[event["user"]["username"]][event["auditID"]] = Request(
                 verb=event["verb"],
                 resource=target.get("resource", ""),
                 subresource=target.get("subresource", ""),
                 name=target.get("name", ""),
                 code=event.get("responseStatus", {}).get("code", 0),
-                time=datetime.fromisoformat(arrived).timestamp(),
+                time=_seconds(event["requestReceivedTimestamp"]),
+                answered=_seconds(event["stageTimestamp"]),
                 uri=event["requestURI"],
                 user_agent=event.get("userAgent", ""),
             )
+
+
+def _seconds(timestamp: str) -> float:
+    return datetime.fromisoformat(timestamp.replace("Z", "+00:00")).timestamp()

@@ -54,6 +54,11 @@ class ControlPlane:
         for process in self._processes.values():
             process.kill()
 
+    @property
+    def authority(self) -> Path:
+        """The certificate by which a client can trust the API server."""
+        return self._authority.certificate
+
     def new_node_name(self) -> str:
         """A name that has an identity and has not been used before."""
         return next(self._unused_names)

@@ -55,10 +55,12 @@ class HttpStandIn(ABC):
         self._server = _Server(self, self._ipv6)
         self.port: int = self._server.server_address[1]
         self.url = f"http://{'[::1]' if self._ipv6 else '127.0.0.1'}:{self.port}"
-        threading.Thread(target=self._server.serve_forever, args=(0.05,), daemon=True).start()
+        threading.Thread(target=self._server.serve_forever, args=(None,), daemon=True).start()
         return self
 
     def __exit__(self, *_: object) -> None:
+        # Wakes the server, which does not poll: hundreds that did would starve the harness.
+        self._server.socket.shutdown(socket.SHUT_RDWR)
         self._server.shutdown()
         self._server.server_close()
         # A client's pooled connection would otherwise still be answered.

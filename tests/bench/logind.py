@@ -1,0 +1,98 @@
+"""A stand-in for logind on a private bus, whose shutdowns take nothing down."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import queue
+import select
+import threading
+import time
+from pathlib import Path
+from typing import Any
+
+from jeepney import DBusAddress, HeaderFields, MessageType, new_error, new_method_return, new_signal
+from jeepney.bus_messages import message_bus
+from jeepney.io.threading import ReceiveStopped, open_dbus_connection
+
+from testbed.daemon import Daemon
+from testbed.process import Process
+from testbed.waiting import wait_until
+
+_NAME = "org.freedesktop.login1"
+_MANAGER = DBusAddress("/org/freedesktop/login1", interface=f"{_NAME}.Manager")
+_PROPERTIES = {
+    "PreparingForShutdown": ("b", False),
+    "InhibitDelayMaxUSec": ("t", 300_000_000),
+    "ScheduledShutdown": ("(st)", ("poweroff", 0)),
+    # So that the daemon leaves this machine's input devices alone.
+    "HandlePowerKey": ("s", "ignore"),
+}
+_BUS = """<busconfig><listen>{}</listen><auth>EXTERNAL</auth><policy context="default">
+<allow own="*"/><allow send_destination="*"/><allow receive_sender="*"/></policy></busconfig>"""
+_PATIENCE = 60
+
+
+class Logind:
+    """Inside `with`, serves the address at which this daemon otherwise finds no bus."""
+
+    def __init__(self, daemon: Daemon) -> None:
+        self._directory = daemon.directory
+        self._address = daemon.env["DBUS_SYSTEM_BUS_ADDRESS"]
+        # The reading end of each delay lock that has been handed out.
+        self._locks: queue.Queue[int] = queue.Queue()
+
+    def __enter__(self) -> Logind:
+        config = self._directory / "bus.conf"
+        config.write_text(_BUS.format(self._address))
+        command = ["dbus-daemon", "--nofork", "--nosyslog", f"--config-file={config}"]
+        with contextlib.ExitStack() as stack:
+            stack.callback(Process(command, self._directory / "bus.log").kill)
+            wait_until(Path(self._address.split("=")[1]).exists, _PATIENCE, "the bus")
+            self._bus = open_dbus_connection(self._address, enable_fds=True, auth_timeout=_PATIENCE)
+            self._bus.send(message_bus.RequestName(_NAME))
+            server = threading.Thread(target=self._serve, daemon=True)
+            server.start()
+            stack.callback(self._bus.close)
+            stack.callback(server.join)
+            stack.callback(self._bus.interrupt)
+            self._stack = stack.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stack.close()
+
+    def wait_for_lock(self) -> None:
+        self._lock = self._locks.get(timeout=_PATIENCE)
+
+    def begin_shutdown(self) -> float:
+        """Returns when the signal was sent."""
+        sent = time.time()
+        self._bus.send(new_signal(_MANAGER, "PrepareForShutdown", "b", (True,)))
+        return sent
+
+    def call_off_once_released(self) -> None:
+        """Returns when the daemon has let go, heard of it, and taken a new lock."""
+        released, _, _ = select.select([self._lock], [], [], _PATIENCE)
+        assert released, "the daemon kept its lock"
+        os.close(self._lock)
+        self._bus.send(new_signal(_MANAGER, "PrepareForShutdown", "b", (False,)))
+        self.wait_for_lock()
+
+    def _serve(self) -> None:
+        with contextlib.suppress(ReceiveStopped):
+            while message := self._bus.receive():
+                if message.header.message_type == MessageType.method_call:
+                    self._answer(message)
+
+    def _answer(self, call: Any) -> None:
+        member = call.header.fields[HeaderFields.member]
+        if member == "Get" and call.body[1] in _PROPERTIES:
+            self._bus.send(new_method_return(call, "v", (_PROPERTIES[call.body[1]],)))
+        elif member == "Inhibit":
+            ours, theirs = os.pipe()
+            self._bus.send(new_method_return(call, "h", (theirs,)))
+            os.close(theirs)
+            self._locks.put(ours)
+        else:
+            self._bus.send(new_error(call, "org.freedesktop.DBus.Error.UnknownMethod"))

@@ -1,0 +1,156 @@
+"""What each case gets: a control plane of its own, and ways to fill it quickly."""
+
+import secrets
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any, TypeVar
+
+from bench import bare
+from testbed import manifests
+from testbed.audit import Request
+from testbed.cluster import Cluster
+from testbed.control_plane import ControlPlane
+from testbed.daemon import Daemon
+from testbed.fleet import Fleet, Member
+from testbed.imds import SPOT
+from testbed.pretend_kubelet import PodRecord, PretendKubelet
+from testbed.process import Process
+from testbed.waiting import wait_until
+
+T = TypeVar("T")
+
+PATIENCE = 300
+_READY = {"status": {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}}
+
+
+class Rig:
+    def __init__(self, stack: ExitStack, quick: bool) -> None:
+        self.stack = stack
+        self.daemons: list[Daemon] = []
+        self._quick = quick
+        directory = stack.enter_context(tempfile.TemporaryDirectory(prefix="drainlock-bench-"))
+        self.control_plane = stack.enter_context(ControlPlane(Path(directory)))
+        self.kubelet = stack.enter_context(PretendKubelet(self.control_plane.api))
+        # Never left, since all that it makes goes with the control plane.
+        self.cluster = Cluster(self.control_plane, self.kubelet).__enter__()
+        self.fleet = stack.enter_context(Fleet(self.cluster, self.install))
+
+    def size(self, full: T, quick: T) -> T:
+        return quick if self._quick else full
+
+    def install(
+        self, node: str | None, config: str = "", start: bool = True, **options: Any
+    ) -> Daemon:
+        options.setdefault("kubeconfig", self.control_plane.kubeconfig(node))
+        daemon = Daemon(config=config, **options)
+        self.stack.callback(daemon.close)
+        self.daemons.append(daemon)
+        if start:
+            daemon.start()
+        return daemon
+
+    def add_node(self) -> str:
+        """A node whose pods start and stop only when the case says so."""
+        node = self.cluster.add_node()
+        self.kubelet.nodes.discard(node)
+        return node
+
+    def add_member(self) -> Member:
+        """Such a node with a daemon, which has finished starting."""
+        member = self.fleet.add()
+        self.kubelet.nodes.discard(member.node)
+        self.wait_until_started(member)
+        return member
+
+    def wait_until_started(self, member: Member) -> None:
+        def has_set_its_condition() -> bool:
+            return any(r.subresource == "status" for r in self.requests(member.node))
+
+        wait_until(has_set_its_condition, PATIENCE, f"the daemon of {member.node} to start")
+
+    def add_pods(
+        self, nodes: list[str], each: int, app: str = "web", ready: bool = True, stop: float = 0
+    ) -> list[PodRecord]:
+        prefix = f"{app}-{secrets.token_hex(3)}-"
+        pods = [
+            manifests.pod(f"{prefix}{node}-{number}", node, None, {"app": app, "shutdown": stop})
+            for node in nodes
+            for number in range(each)
+        ]
+        bare.send(self.control_plane, (("POST", self.cluster.pods_path, pod) for pod in pods))
+
+        def recorded() -> list[PodRecord] | None:
+            records = [pod for pod in self.cluster.records() if pod.name.startswith(prefix)]
+            return records if len(records) == len(pods) else None
+
+        records = wait_until(recorded, PATIENCE, "the new pods", 0.005)
+        if ready:
+            self.make_ready(records)
+        return records
+
+    def make_ready(self, pods: list[PodRecord]) -> None:
+        bare.send(self.control_plane, (("PATCH", f"{pod.path}/status", _READY) for pod in pods))
+
+    def wait_until_told(self, pods: list[PodRecord], interval: float = 0.05) -> None:
+        wait_until(lambda: all(pod.told_at for pod in pods), PATIENCE, "the evictions", interval)
+
+    def finish(self, pods: list[PodRecord]) -> None:
+        """Do as kubelet does once their containers have ended."""
+        at_once = {"gracePeriodSeconds": 0}
+        bare.send(self.control_plane, (("DELETE", pod.path, at_once) for pod in pods))
+
+    def requests(self, node: str, since: float = 0) -> list[Request]:
+        return [request for request in self.control_plane.requests(node) if request.time >= since]
+
+    def evictions(self, node: str, count: int = 1, since: float = 0) -> list[Request]:
+        """Those that succeeded, once the audit log has so many."""
+
+        def logged() -> list[Request] | None:
+            requests = self.requests(node, since)
+            found = [r for r in requests if r.subresource == "eviction" and r.code == 201]
+            return found if len(found) >= count else None
+
+        return wait_until(logged, PATIENCE, f"{count} evictions from {node}")
+
+    def start_kubectl_drain(self, node: str) -> Process:
+        """As that node, so that the audit log has its requests, but with every right."""
+        self.cluster.create(
+            {
+                "apiVersion": "rbac.authorization.k8s.io/v1",
+                "kind": "ClusterRoleBinding",
+                "metadata": {"name": node},
+                "roleRef": {"kind": "ClusterRole", "name": "cluster-admin"},
+                "subjects": [{"kind": "User", "name": f"system:node:{node}"}],
+            }
+        )
+        directory = self.control_plane.directory
+        flags = [f"--kubeconfig={self.control_plane.kubeconfig(node)}", f"--cache-dir={directory}"]
+        process = Process(["kubectl", "drain", node, "--force", *flags], directory / "kubectl.log")
+        self.stack.callback(process.kill)
+        return process
+
+
+def spot_seen(member: Member) -> float:
+    """When the daemon was first given the spot notice."""
+    return next(poll.time for poll in member.imds.requests(SPOT) if poll.status == 200)
+
+
+def mebibytes(process: Process, field: str = "VmRSS") -> float:
+    """Its resident memory now, or with VmHWM the most that it has had."""
+    status = Path(f"/proc/{process.pid}/status").read_text()
+    return int(status.split(f"{field}:")[1].split()[0]) / 1024
+
+
+@contextmanager
+def open_rig(quick: bool) -> Iterator[Rig]:
+    with ExitStack() as stack:
+        rig = Rig(stack, quick)
+        try:
+            yield rig
+        except Exception:
+            for daemon in rig.daemons[-3:]:
+                print(daemon.log[-2000:], file=sys.stderr)
+            raise

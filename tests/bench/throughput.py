@@ -1,0 +1,108 @@
+"""How fast a node is emptied, beside the least that the API server needs."""
+
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from statistics import median
+
+from bench import bare
+from bench.rig import PATIENCE, Rig, mebibytes, spot_seen
+from bench.table import Row, at_most
+
+FLOOR_CONNECTIONS = 16
+
+
+@dataclass
+class Drain:
+    seconds: float
+    requests: int
+    peak_memory: float = 0
+
+
+def full_node(rig: Rig) -> Iterator[Row]:
+    """A spot notice on a node of 110 ready pods: the median of five, each with a new daemon.
+
+    The time runs from the poll that gets the notice to the API server's answer to the last
+    eviction, by the audit log. Pods stop only after that, so no kubelet competes for the server.
+    Requests are all of the node's until the incident has ended, and memory is VmHWM by then; both
+    are the worst of the five.
+
+    The floor alternates with those drains: the same evictions with the same identity over 16 open
+    connections, from the first one's arrival to the last one's answer. `kubectl drain` runs once,
+    timed from its first request.
+    """
+    pods = rig.size(110, 20)
+    floor, drains = _alternate(rig, pods, rounds=rig.size(5, 1))
+    kubectl = _kubectl(rig, pods)
+    yield _against_floor(pods, floor, drains, f"; kubectl drain {kubectl.seconds:.1f} s")
+    requests = max(drain.requests for drain in drains)
+    case = "API requests for that drain"
+    yield at_most(case, pods + 20, requests, beside=f"kubectl drain {kubectl.requests}")
+    peak = max(drain.peak_memory for drain in drains)
+    yield at_most("memory at the peak of that drain", 24, peak, "MiB", 1)
+
+
+def huge_node(rig: Rig) -> Iterator[Row]:
+    """As `full-node`, with 1,100 pods, one drain and one floor, and without `kubectl drain`."""
+    pods = rig.size(1100, 110)
+    floor, [drain] = _alternate(rig, pods, rounds=1)
+    cost = f"; {drain.requests} requests, peak {drain.peak_memory:.1f} MiB"
+    yield _against_floor(pods, floor, [drain], cost)
+
+
+def _alternate(rig: Rig, pods: int, rounds: int) -> tuple[float, list[Drain]]:
+    # Neither may be the one that meets a cold server.
+    _floor(rig, 20)
+    results = [(_floor(rig, pods), _drainlock(rig, pods)) for _ in range(rounds)]
+    return median(floor for floor, _ in results), [drain for _, drain in results]
+
+
+def _against_floor(pods: int, floor: float, drains: list[Drain], more: str) -> Row:
+    seconds = median(drain.seconds for drain in drains)
+    case = f"{pods:,} pods, notice seen to last eviction"
+    beside = f"{seconds:.2f} s; floor {floor:.2f} s{more}"
+    return at_most(case, 1.5, seconds / floor, "× floor", 2, beside)
+
+
+def _floor(rig: Rig, count: int) -> float:
+    node = rig.add_node()
+    pods = rig.add_pods([node], count)
+    _let_controllers_settle()
+    calls = [bare.eviction(pod.path, pod.uid) for pod in pods]
+    bare.send(rig.control_plane, calls, rig.control_plane.token(node), FLOOR_CONNECTIONS)
+    evictions = rig.evictions(node, count)
+    return max(eviction.answered for eviction in evictions) - evictions[0].time
+
+
+def _drainlock(rig: Rig, count: int) -> Drain:
+    member = rig.add_member()
+    pods = rig.add_pods([member.node], count)
+    _let_controllers_settle()
+    began = time.time()
+    member.imds.spot(120)
+    rig.wait_until_told(pods)
+    last = max(eviction.answered for eviction in rig.evictions(member.node, count))
+    rig.finish(pods)
+    member.daemon.wait_for_log("ended, drained", PATIENCE)
+    # Its last Event follows the summary.
+    time.sleep(0.5)
+    requests = len(rig.requests(member.node, began))
+    drain = Drain(last - spot_seen(member), requests, mebibytes(member.daemon.process, "VmHWM"))
+    member.daemon.kill()
+    return drain
+
+
+def _kubectl(rig: Rig, count: int) -> Drain:
+    node = rig.add_node()
+    pods = rig.add_pods([node], count)
+    process = rig.start_kubectl_drain(node)
+    rig.wait_until_told(pods)
+    last = max(eviction.answered for eviction in rig.evictions(node, count))
+    rig.finish(pods)
+    assert process.wait(PATIENCE) == 0, "kubectl drain failed"
+    requests = rig.requests(node)
+    return Drain(last - requests[0].time, len(requests))
+
+
+def _let_controllers_settle() -> None:
+    time.sleep(0.5)
