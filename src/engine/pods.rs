@@ -7,7 +7,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::ledger::Ledger;
-use super::probes::Probes;
+use super::probes::{Probes, cause};
 use super::volumes::Volumes;
 use super::{
     Action, AtDeadline, Call, Change, Failure, Mode, Moment, Pod, PodState, Record, Refusal, Removal, Rules, Schedule,
@@ -173,12 +173,15 @@ impl Pods {
         };
         let took = live.asking.take().map_or(Duration::ZERO, |ask| step.now.since(ask.sent));
         let forced_at = schedule.last_safe_moment(live.pod.grace).filter(|_| rules.at_deadline == AtDeadline::Delete);
-        if let Some((earlier, _)) = live.refused.replace((refusal.clone(), step.now))
-            && super::probes::cause(&earlier) != super::probes::cause(&refusal)
-        {
-            self.probes.passed(&earlier);
+        let interval = schedule.probe_interval(step.now);
+        match live.refused.replace((refusal.clone(), step.now)) {
+            Some((earlier, _)) if cause(&earlier) == cause(&refusal) => {}
+            Some((earlier, _)) if refusal.is_verdict() => self.probes.passed(&earlier),
+            // An outage says nothing of the cause, so its other pods are not all tried at once.
+            Some((earlier, _)) => self.probes.refused(step, &earlier, interval, took),
+            None => {}
         }
-        self.probes.refused(step, &refusal, schedule.probe_interval(step.now), took);
+        self.probes.refused(step, &refusal, interval, took);
         if refusal.is_verdict() {
             self.ledger.refused(step, uid, &refusal, forced_at.map(|at| at.since(step.now)));
         } else {

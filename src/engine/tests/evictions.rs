@@ -113,6 +113,15 @@ fn pods_under_one_budget_are_probed_one_at_a_time() {
 }
 
 #[test]
+fn an_outage_does_not_set_off_every_pod_that_a_budget_blocks() {
+    let world = machine((0..100).map(|n| pod(&format!("web-{n}")).blocked()))
+        .at(0, spot(200))
+        .at(20, Twist::Outage(Service::Kubernetes, Fault::Throttled, secs(30)))
+        .run(30);
+    assert!((5..=30).contains(&world.requests_since(20)), "{}", world.requests_since(20));
+}
+
+#[test]
 fn each_cause_has_its_own_probe() {
     let causes = [Refusal::Webhook("strimzi".into()), Refusal::OverlappingBudgets, Refusal::NamespaceTerminating];
     let pods = (0..9).map(|n| pod(&format!("web-{n}")).refused(causes[n % 3].clone()));
