@@ -1,0 +1,157 @@
+"""The examples in packaging/bootstrap all carry one script, and that script installs at boot."""
+
+import base64
+import email
+import hashlib
+import json
+import re
+import shutil
+from pathlib import Path
+
+import yaml  # type: ignore[import-untyped]
+
+from testbed.control_plane import HOST_FROM_GUEST
+from testbed.http_standin import HttpReply, HttpStandIn
+from testbed.machine import Machine
+from testbed.packages import Packages
+from testbed.paths import CACHE, ROOT
+from testbed.process import run
+
+EXAMPLES = ROOT / "packaging/bootstrap"
+SCRIPT = (EXAMPLES / "user-data.sh").read_text()
+PLACEHOLDER = "https://downloads.example.com/drainlock"
+
+PLAN_WITHOUT_AWS = f"""
+mock_provider "aws" {{
+  mock_resource "aws_launch_template" {{ defaults = {{ id = "lt-0123456789abcdef0" }} }}
+}}
+
+run "plan" {{
+  command = plan
+  variables {{
+    cluster_name       = "my-cluster"
+    node_role_arn      = "arn:aws:iam::123456789012:role/node"
+    subnet_ids         = ["subnet-0123456789abcdef0"]
+    drainlock_base_url = "{PLACEHOLDER}"
+  }}
+}}
+"""
+
+# The order of cloud-init's last stage, which runs user data, and of kubelet after it.
+CLOUD_INIT = {
+    "/etc/systemd/system/cloud-final.service": (
+        "[Unit]\nAfter=network.target multi-user.target\nBefore=kubelet.service\n"
+        "[Service]\nType=oneshot\nRemainAfterExit=yes\nExecStart=/var/lib/cloud/user-data\n"
+    ),
+    "/etc/systemd/system/kubelet.service.d/cloud.conf": (
+        "[Unit]\nWants=cloud-final.service\nDefaultDependencies=no\n"
+    ),
+}
+
+
+def load(name):
+    return yaml.safe_load((EXAMPLES / name).read_text())
+
+
+def mime_parts(text):
+    message = email.message_from_string(text)
+    assert message.is_multipart() and not message.defects
+    return {part.get_content_type(): part.get_payload() for part in message.get_payload()}
+
+
+def test_every_example_names_the_current_version():
+    version = re.search(r'^version = "(.*)"', (ROOT / "Cargo.toml").read_text(), re.MULTILINE)[1]
+    files = [*EXAMPLES.rglob("*.*"), ROOT / "bottlerocket/user-data.toml", ROOT / "docs/install.md"]
+    text = "\n".join(file.read_text() for file in files)
+    named = re.findall(r'(?:drainlock[-_:]|version=|default = ")(\d+\.\d+\.\d+)', text)
+    assert set(named) == {version}
+
+
+def test_al2023_user_data_has_the_node_config_and_the_script():
+    parts = mime_parts((EXAMPLES / "eks-al2023.mime").read_text())
+    assert yaml.safe_load(parts["application/node.eks.aws"])["kind"] == "NodeConfig"
+    assert parts["text/x-shellscript"] == SCRIPT
+
+
+def test_karpenter_runs_the_script():
+    assert load("karpenter.yaml")["spec"]["userData"] == SCRIPT
+
+
+def test_eksctl_runs_the_script_or_the_host_container():
+    al2023, bottlerocket = load("eksctl.yaml")["managedNodeGroups"]
+    assert al2023["preBootstrapCommands"] == [SCRIPT]
+    container = bottlerocket["bottlerocket"]["settings"]["host-containers"]["drainlock"]
+    assert container["enabled"] and container["superpowered"]
+
+
+def test_kops_runs_the_script():
+    [part] = load("kops.yaml")["spec"]["additionalUserData"]
+    assert (part["type"], part["content"]) == ("text/x-shellscript", SCRIPT)
+
+
+def test_the_packer_template_parses_and_is_formatted():
+    packer = ("env", "CHECKPOINT_DISABLE=1", "packer")
+    template = EXAMPLES / "drainlock.pkr.hcl"
+    assert "check passed" in run(*packer, "validate", "-syntax-only", template)
+    assert run(*packer, "fmt", "-check", "-diff", template) == ""
+
+
+def test_the_managed_node_group_plans_user_data_with_the_script(tmp_path):
+    assert run("tofu", "fmt", "-check", "-diff", EXAMPLES / "managed-node-group") == ""
+    shutil.copy(EXAMPLES / "managed-node-group/main.tf", tmp_path)
+    (tmp_path / "plan.tftest.hcl").write_text(PLAN_WITHOUT_AWS)
+    # An override needs no `tofu init`, and so no registry.
+    provider = (CACHE / "bin/terraform-provider-aws").resolve().parent
+    settings = tmp_path / "tofurc"
+    settings.write_text(
+        f'provider_installation {{\n dev_overrides {{ "hashicorp/aws" = "{provider}" }}\n}}\n'
+    )
+
+    tofu = ("env", f"TF_CLI_CONFIG_FILE={settings}", "tofu", f"-chdir={tmp_path}")
+    events = map(json.loads, run(*tofu, "test", "-json", "-verbose", timeout=300).splitlines())
+
+    [plan] = [event["test_plan"] for event in events if event["type"] == "test_plan"]
+    [template] = [c for c in plan["resource_changes"] if c["type"] == "aws_launch_template"]
+    user_data = base64.b64decode(template["change"]["after"]["user_data"]).decode()
+    assert mime_parts(user_data) == {"text/x-shellscript": re.sub(" # .*", "", SCRIPT)}
+
+
+class Downloads(HttpStandIn):
+    def __init__(self, archive: Path) -> None:
+        super().__init__()
+        content = archive.read_bytes()
+        sums = f"{hashlib.sha256(content).hexdigest()}  {archive.name}\n"
+        self.files = {f"/{archive.name}": content, "/SHA256SUMS": sums.encode()}
+
+    def answer(self, request):
+        return HttpReply(200, self.files[request.path])
+
+
+def test_the_script_installs_during_the_boot_and_refuses_a_damaged_download(
+    cluster, tmp_path, show_on_failure
+):
+    packages = Packages(tmp_path)
+    archive = packages.tree / packages.add("tarball").lstrip("/")
+    packages.add_program("curl")
+    with Downloads(archive) as downloads:
+        script = SCRIPT.replace(PLACEHOLDER, f"http://{HOST_FROM_GUEST}:{downloads.port}")
+        files = {**CLOUD_INIT, "/var/lib/cloud/user-data": script}
+        machine = Machine(cluster, tmp_path, packages.tree, files=files)
+        show_on_failure("journal", machine.report)
+        try:
+            machine.start()
+
+            assert machine.run("systemctl is-active cloud-final") == "active\n"
+            machine.wait_for_locks()
+            assert "ordering cycle" not in machine.report()
+
+            machine.run("/usr/lib/drainlock/uninstall.sh")
+            downloads.files[f"/{archive.name}"] = b"damaged"
+            assert "FAILED" in machine.run("! /var/lib/cloud/user-data")
+            machine.run("test ! -e /usr/bin/drainlock")
+
+            machine.press_power_button()
+            machine.wait_for_power_off()
+            assert "Power key pressed" in machine.report()
+        finally:
+            machine.close()

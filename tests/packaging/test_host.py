@@ -1,0 +1,204 @@
+"""The deb, the rpm and the tarball, each handled by its own tool on a real systemd."""
+
+import json
+import shutil
+from dataclasses import dataclass
+
+import pytest
+
+from testbed import node_files
+from testbed.cluster import Cluster
+from testbed.control_plane import HOST_FROM_GUEST
+from testbed.machine import Machine
+from testbed.packages import Packages
+
+NEWER = "99.0.0"
+SIGNALS = "/run/logind-signals"
+LOGIND = "org.freedesktop.login1 /org/freedesktop/login1 org.freedesktop.login1.Manager"
+UNPACK_AND_INSTALL = (
+    "rm -rf /tmp/unpacked; mkdir /tmp/unpacked; "
+    "tar -xzf {} -C /tmp/unpacked --strip-components 1 && sh /tmp/unpacked/install.sh"
+)
+# systemd is not in rpm's database, since the guest is Debian.
+INSTALL = {
+    "deb": "dpkg --install {}",
+    "rpm": "rpm --upgrade --nodeps {}",
+    "tarball": UNPACK_AND_INSTALL,
+}
+REMOVE = {
+    "deb": "dpkg --remove drainlock",
+    "rpm": "rpm --erase drainlock",
+    "tarball": "/usr/lib/drainlock/uninstall.sh",
+}
+FILES = (
+    "find /etc /usr/bin /usr/lib/systemd /usr/lib/drainlock /usr/share/* /var/lib/drainlock* "
+    "-path /usr/share/zoneinfo -prune -o -print 2>/dev/null"
+)
+
+every_format = pytest.mark.parametrize("format", INSTALL)
+
+
+@dataclass
+class Host:
+    machine: Machine
+    packages: dict[tuple[str, str | None], str]
+
+    def install(self, format, version=None):
+        return self.machine.run(self.command(format, version), timeout=180)
+
+    def command(self, format, version=None):
+        return INSTALL[format].format(self.packages[format, version])
+
+    def remove(self, format):
+        self.machine.run(REMOVE[format], timeout=180)
+
+    def service(self):
+        return self.machine.unit("ActiveState"), self.machine.unit("UnitFileState")
+
+    def logind(self, name):
+        return json.loads(self.machine.run(f"busctl --json=short get-property {LOGIND} {name}"))[
+            "data"
+        ]
+
+    def watch_delay_locks(self):
+        match = "type=signal,path=/org/freedesktop/login1,member=PropertiesChanged"
+        self.machine.run(f"rm -f {SIGNALS}")
+        self.machine.launch(f"busctl monitor --json=short --match {match} >{SIGNALS} 2>&1")
+        self.machine.run(f"until grep -qs Monitoring {SIGNALS}; do sleep 1; done")
+
+    def delay_locks_seen(self):
+        """What logind said was delayed, each time that a delay lock came or went."""
+        signals = self.machine.run(f"grep DelayInhibited {SIGNALS}", check=False).splitlines()
+        return [json.loads(s)["payload"]["data"][1]["DelayInhibited"]["data"] for s in signals]
+
+    def files(self):
+        return set(self.machine.run(FILES, check=False).splitlines())
+
+
+@pytest.fixture(scope="module")
+def booted(control_plane, pretend_kubelet, tmp_path_factory):
+    directory = tmp_path_factory.mktemp("host")
+    packages = Packages(directory)
+    paths = {(f, v): packages.add(f, version=v) for f in INSTALL for v in (None, NEWER)}
+    packages.add_program("rpm")
+    shutil.copytree("/usr/lib/rpm", packages.tree / "usr/lib/rpm", ignore_dangling_symlinks=True)
+    with Cluster(control_plane, pretend_kubelet) as cluster:
+        machine = Machine(cluster, directory, packages.tree, joined=False, containers=False)
+        try:
+            machine.start()
+            yield Host(machine, paths)
+        finally:
+            machine.close()
+            shutil.rmtree(packages.tree)
+
+
+@pytest.fixture
+def host(booted, show_on_failure):
+    show_on_failure("journal", booted.machine.report)
+    yield booted
+    leftovers = f"/etc/drainlock {node_files.KUBECONFIG} /usr/sbin/policy-rc.d"
+    booted.machine.run(
+        "; ".join([*REMOVE.values(), f"rm -rf {leftovers}"]), check=False, timeout=180
+    )
+
+
+# One test for the three steps, since each has an emulated systemd reload, which is slow.
+@every_format
+def test_install_upgrade_and_removal(host, format, cluster):
+    node = cluster.add_node()
+    cluster.add_pod("web", node)
+    server = f"https://{HOST_FROM_GUEST}:{cluster.control_plane.port}"
+    kubeconfig = cluster.control_plane.kubeconfig(node, server=server)
+    host.machine.write(node_files.KUBECONFIG, kubeconfig.read_text())
+    before = host.files()
+
+    check_that_installing_protects_at_once(host, format)
+    assert "web" in host.machine.run("drainlock plan")
+    check_that_upgrading_keeps_lock_settings_and_state(host, format)
+    check_that_removing_gives_logind_its_say_back(host, format)
+
+    assert host.files() == before
+    assert not cluster.is_cordoned(node)
+    assert "deletionTimestamp" not in cluster.pods(node)["web"]["metadata"]
+
+
+def check_that_installing_protects_at_once(host, format):
+    assert host.logind("InhibitDelayMaxUSec") == 5_000_000
+
+    host.install(format)
+
+    assert host.service() == ("active", "enabled")
+    assert host.logind("InhibitDelayMaxUSec") == 300_000_000
+    host.machine.wait_for_locks()
+    assert "drainlock" in host.machine.run("journalctl --list-catalog")
+    assert host.files() >= {
+        "/usr/lib/systemd/system/cri-containerd-.scope.d/drainlock.conf",
+        "/usr/share/man/man1/drainlock.1.gz",
+        "/usr/share/bash-completion/completions/drainlock",
+        "/usr/share/fish/vendor_completions.d/drainlock.fish",
+    }
+
+
+def check_that_upgrading_keeps_lock_settings_and_state(host, format):
+    machine = host.machine
+    machine.write("/etc/drainlock/config.toml", "# settings")
+    machine.write("/var/lib/drainlock/kept", "state")
+    daemon = machine.unit("MainPID")
+    host.watch_delay_locks()
+
+    host.install(format, NEWER)
+
+    machine.wait_for_locks()
+    assert machine.unit("MainPID") != daemon
+    assert machine.run(f"readlink /proc/{machine.unit('MainPID')}/exe") == "/usr/bin/drainlock\n"
+    assert "" not in host.delay_locks_seen()
+    assert host.service() == ("active", "enabled")
+    assert machine.run("cat /var/lib/drainlock/kept") == "state"
+    assert machine.run("cat /etc/drainlock/config.toml") == "# settings"
+    machine.run("rm /etc/drainlock/config.toml")
+
+
+def check_that_removing_gives_logind_its_say_back(host, format):
+    host.remove(format)
+
+    assert host.machine.unit("LoadState") == "not-found"
+    assert host.machine.unit("ActiveState") == "inactive"
+    assert (host.logind("BlockInhibited"), host.delay_locks_seen()[-1]) == ("", "")
+    assert host.logind("InhibitDelayMaxUSec") == 5_000_000
+    assert "drainlock" not in host.machine.run("journalctl --list-catalog")
+
+
+@every_format
+def test_in_a_chroot_it_is_enabled_and_the_outer_systemd_is_left_alone(host, format):
+    # With /run bound in, as some image builders have it, the outer systemd is within reach.
+    output = host.machine.run(
+        f"""unshare --mount sh -ec '
+        mount -t tmpfs tmpfs /mnt; cd /mnt; mkdir upper work image
+        mount -t overlay overlay -o lowerdir=/,upperdir=upper,workdir=work image
+        for shared in dev proc run; do mount --rbind /$shared image/$shared; done
+        chroot image sh -ec "{host.command(format)}"
+        readlink image/etc/systemd/system/multi-user.target.wants/drainlock.service'""",
+        timeout=180,
+    )
+
+    assert output.endswith("/lib/systemd/system/drainlock.service\n")
+    assert "chroot" not in output
+    assert host.machine.unit("LoadState") == "not-found"
+
+
+def test_the_administrators_choices_are_kept_until_a_removal(host):
+    host.machine.run("printf '#!/bin/sh\\nexit 101\\n' | install /dev/stdin /usr/sbin/policy-rc.d")
+    host.install("deb")
+    assert host.service() == ("inactive", "enabled")
+
+    with pytest.raises(AssertionError, match="installed as a package"):
+        host.install("tarball")
+
+    host.machine.run("rm /usr/sbin/policy-rc.d; systemctl disable --no-reload drainlock")
+    host.install("deb", NEWER)
+    assert host.service() == ("inactive", "disabled")
+
+    host.remove("deb")
+    host.machine.write("/etc/drainlock/config.toml", "mode = 7\n")
+    assert "installed but not running" in host.install("deb")
+    assert host.service() == ("failed", "enabled")
