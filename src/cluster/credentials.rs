@@ -34,11 +34,13 @@ pub struct Credentials {
     state: Mutex<State>,
 }
 
+type Renewal = Shared<BoxFuture<'static, Result<Arc<Session>, Failure>>>;
+
 #[derive(Default)]
 struct State {
     current: Option<Arc<Session>>,
     /// It is a task of its own, so that a slow plugin outlives the requests that wait for it.
-    renewal: Option<Shared<BoxFuture<'static, Result<Arc<Session>, Failure>>>>,
+    renewal: Option<Renewal>,
 }
 
 pub(super) struct Session {
@@ -147,7 +149,7 @@ impl Credentials {
         let expires =
             plugin::authenticate(&mut config.auth_info, signer, &self.host).await.map_err(Failure::Unavailable)?;
         // kube would retry a 429, which is how a budget refuses.
-        (config.default_retry, config.connect_timeout) = (false, Some(secs(4)));
+        (config.default_retry, config.connect_timeout) = (false, Some(super::USUAL_TIMEOUT));
         let client = kube::Client::try_from(config);
         let client =
             client.map_err(|error| Failure::Denied(format!("the credentials cannot be used: {}", causes(&error))))?;

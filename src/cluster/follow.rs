@@ -146,7 +146,7 @@ impl Cluster {
         }
         let (from, seconds) = (urlencoding::encode(version.as_deref().unwrap_or_default()), fastrand::u32(240..480));
         let query = format!("&watch=true&allowWatchBookmarks=true&resourceVersion={from}&timeoutSeconds={seconds}");
-        let response = bounded(USUAL_TIMEOUT, self.open(collection.request(&query))).await?;
+        let response = bounded(LIST_TIMEOUT, self.open(collection.request(&query))).await?;
         if !response.status().is_success() {
             let reply = bounded(USUAL_TIMEOUT, collect(response)).await?;
             // A restarted API server can be behind the version, as well as past it.

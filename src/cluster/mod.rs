@@ -37,7 +37,8 @@ use crate::report::causes;
 
 /// Enough for a list of some 20,000 pods.
 const LARGEST_REPLY: usize = 256 << 20;
-const USUAL_TIMEOUT: Duration = secs(6);
+/// Not shorter: a fleet that drops its handshakes with a slow API server keeps that server slow.
+const USUAL_TIMEOUT: Duration = secs(10);
 /// The API server itself retries an eviction for up to 10 s.
 const REMOVAL_TIMEOUT: Duration = secs(12);
 const LIST_TIMEOUT: Duration = secs(30);

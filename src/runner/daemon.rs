@@ -7,7 +7,7 @@ use tokio::net::{UnixListener, UnixStream};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
 use tokio::task::JoinHandle;
-use tokio::time::{MissedTickBehavior, interval, sleep, timeout};
+use tokio::time::{Instant, MissedTickBehavior, interval, sleep, timeout};
 
 use super::driven::{Driven, Machine};
 use super::store::Store;
@@ -18,7 +18,7 @@ use crate::context::Context;
 use crate::engine::{Condition, Engine, Event, Failure, Hold, Memory, Moment, ShutdownSign, Sign, secs};
 use crate::host::clock::{self, Sleep};
 use crate::host::systemd::{self, Watchdog};
-use crate::host::{self, logind, store};
+use crate::host::{self, Host, logind, store};
 use crate::report::log::{self, Line, Priority};
 use crate::report::status::{self, Status};
 use crate::report::{Complaint, Outlets, Reporter, words};
@@ -27,10 +27,12 @@ use crate::sources::logind::{Holder, Locks};
 
 /// The daemon's key in the runner. Its Node's name may not be known for a long time.
 const THIS_NODE: &str = "";
-/// A little under the unit's `TimeoutStopSec`.
-const UNIT_STOP: Duration = secs(295);
+/// The unit's `TimeoutStopSec`, less the time that it may take to learn why it is stopped.
+const UNIT_STOP: Duration = secs(260);
 /// How long start-up waits for the locks before it calls itself ready all the same.
 const FIRST_LOCKS: Duration = secs(5);
+/// Each waits 10 s for systemd.
+const STOP_QUESTIONS: u32 = 3;
 const GOODBYE: Duration = secs(1);
 
 struct Daemon {
@@ -62,7 +64,7 @@ pub async fn run(context: Context) -> anyhow::Result<()> {
     let mut stop = std::pin::pin!(async {
         tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
         // A host container is stopped whenever its settings change, and logind covers its shutdowns.
-        !host.is_bottlerocket() && matches!(timeout(secs(5), logind::system_is_stopping(&host)).await, Ok(Ok(true)))
+        !host.is_bottlerocket() && is_going_down(&host).await
     });
     let (mut tick, mut system_is_stopping) = (interval(secs(1)), false);
     tick.set_missed_tick_behavior(MissedTickBehavior::Delay);
@@ -88,6 +90,20 @@ pub async fn run(context: Context) -> anyhow::Result<()> {
         daemon.runner.step().await;
     }
     Ok(())
+}
+
+/// systemd is at its busiest just when the answer is yes, so silence is not taken for a no.
+async fn is_going_down(host: &Host) -> bool {
+    for _ in 0..STOP_QUESTIONS {
+        let asked = Instant::now();
+        match logind::system_is_stopping(host).await {
+            Ok(stopping) => return stopping,
+            // There is no bus.
+            Err(_) if asked.elapsed() < secs(2) => return false,
+            Err(error) => log::warning(format!("systemd does not say whether the system is stopping: {error}")),
+        }
+    }
+    false
 }
 
 async fn accept(socket: Option<&UnixListener>) -> Option<UnixStream> {
