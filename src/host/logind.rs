@@ -4,16 +4,20 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::time::Duration;
 
 use jiff::Timestamp;
+use zbus::fdo::DBusProxy;
 use zbus::proxy::CacheProperties;
-use zbus::{Connection, Result};
+use zbus::{Connection, OwnedObjectPath, Result};
 
 use super::{Host, variable};
 use crate::engine::{Exit, secs};
+use crate::report::log;
 
 pub const WHO: &str = "drainlock";
 pub const DELAY_LOCK: &str = "shutdown";
 pub const KEY_LOCK: &str = "handle-power-key";
 const TIMEOUT: Duration = secs(10);
+/// After this long without a first answer, logind is suspected of being off the bus.
+const SILENCE: Duration = secs(3);
 
 /// What, who, why, mode, user and process.
 pub type Inhibitor = (String, String, String, String, u32, u32);
@@ -48,8 +52,20 @@ pub trait Manager {
     default_path = "/org/freedesktop/systemd1"
 )]
 trait Systemd {
+    fn start_unit(&self, name: &str, mode: &str) -> Result<OwnedObjectPath>;
+    fn try_restart_unit(&self, name: &str, mode: &str) -> Result<OwnedObjectPath>;
     #[zbus(property)]
     fn system_state(&self) -> Result<String>;
+}
+
+#[zbus::proxy(
+    interface = "org.freedesktop.systemd1.Unit",
+    default_service = "org.freedesktop.systemd1",
+    default_path = "/org/freedesktop/systemd1/unit/systemd_2dlogind_2eservice"
+)]
+trait LogindUnit {
+    #[zbus(property)]
+    fn active_state(&self) -> Result<String>;
 }
 
 async fn connect(host: &Host) -> Result<Connection> {
@@ -61,10 +77,23 @@ async fn connect(host: &Host) -> Result<Connection> {
         .map_err(|_| zbus::Error::Failure("the bus does not answer".into()))?
 }
 
+async fn systemd(bus: &Connection) -> Result<SystemdProxy<'static>> {
+    SystemdProxy::builder(bus).cache_properties(CacheProperties::No).build().await
+}
+
 /// Whether systemd is taking the system down.
 pub async fn system_is_stopping(host: &Host) -> Result<bool> {
-    let systemd = SystemdProxy::builder(&connect(host).await?).cache_properties(CacheProperties::No).build().await?;
-    Ok(systemd.system_state().await? == "stopping")
+    Ok(systemd(&connect(host).await?).await?.system_state().await? == "stopping")
+}
+
+/// Asks systemd as logind would, but without waiting for anybody's delay lock.
+pub async fn take_without_logind(host: &Host, exit: Exit) -> Result<()> {
+    let systemd = systemd(&connect(host).await?).await?;
+    if systemd.system_state().await? != "stopping" {
+        let target = if exit == Exit::Reboot { "reboot.target" } else { "poweroff.target" };
+        systemd.start_unit(target, "replace-irreversibly").await?;
+    }
+    Ok(())
 }
 
 pub struct Logind(pub ManagerProxy<'static>);
@@ -73,6 +102,30 @@ impl Logind {
     pub async fn connect(host: &Host) -> Result<Logind> {
         // logind announces no change to the properties that matter here.
         Ok(Logind(ManagerProxy::builder(&connect(host).await?).cache_properties(CacheProperties::No).build().await?))
+    }
+
+    /// Waits for a first answer, which starts logind if need be.
+    ///
+    /// The logind of systemd 257 outlives a restart of the bus, yet never joins the new one, and so
+    /// can neither grant a lock nor power off. If allowed to `revive` it, this restarts it.
+    pub async fn greet(&self, revive: bool) -> Result<()> {
+        let mut answer = std::pin::pin!(self.longest_delay());
+        if let Ok(answer) = tokio::time::timeout(SILENCE, &mut answer).await {
+            return answer.map(drop);
+        }
+        if revive && self.is_off_the_bus().await.unwrap_or(false) {
+            log::warning("restarting systemd-logind, which is running but has lost the bus".into());
+            systemd(self.0.inner().connection()).await?.try_restart_unit("systemd-logind.service", "fail").await?;
+        }
+        answer.await.map(drop)
+    }
+
+    async fn is_off_the_bus(&self) -> Result<bool> {
+        let bus = self.0.inner().connection();
+        let unit = LogindUnitProxy::builder(bus).cache_properties(CacheProperties::No).build().await?;
+        // In this order, since a logind that is starting takes its name before it becomes active.
+        Ok(unit.active_state().await? == "active"
+            && !DBusProxy::new(bus).await?.name_has_owner(self.0.inner().destination().clone()).await?)
     }
 
     /// `None` if it is too late, since a shutdown has begun.
@@ -98,7 +151,7 @@ impl Logind {
 
     pub async fn schedule(&self, exit: Exit, at: Timestamp) -> Result<()> {
         let kind = if exit == Exit::Reboot { "reboot" } else { "poweroff" };
-        self.0.schedule_shutdown(kind, at.as_microsecond().unsigned_abs()).await
+        unless_in_progress(self.0.schedule_shutdown(kind, at.as_microsecond().unsigned_abs()).await).map(drop)
     }
 
     pub async fn take(&self, exit: Exit) -> Result<()> {

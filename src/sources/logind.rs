@@ -12,15 +12,17 @@ use tokio::time::{Instant, sleep};
 use super::power_key::PowerKey;
 use crate::config::Settings;
 use crate::engine::{Event, Exit, Hold, Moment, ShutdownSign, Sign, secs};
-use crate::host::logind::{DELAY_LOCK, KEY_LOCK, Logind, system_is_stopping};
+use crate::host::logind::{DELAY_LOCK, KEY_LOCK, Logind, system_is_stopping, take_without_logind};
 use crate::host::{Host, clock, systemd};
-use crate::report::Complaint;
+use crate::report::{Complaint, log};
 use crate::runner::Inbox;
 
 const RECONNECT: Duration = Duration::from_millis(500);
 const SCAN: Duration = secs(2);
 /// A reload of logind changes its settings without a word.
 const REREAD: Duration = secs(20);
+/// How long logind may fail to take the machine down before systemd is asked instead.
+const LAST_RESORT: Duration = secs(10);
 
 /// What is held now.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -42,6 +44,8 @@ pub struct Holder {
     /// Never stored: a dead daemon must hand the key back to logind.
     key_lock: Option<OwnedFd>,
     power_key: PowerKey,
+    /// Since when logind has been failing to end a shutdown that the engine has let go.
+    stuck_since: Option<Instant>,
 }
 
 /// What one run of logind has been told, and has said.
@@ -73,7 +77,8 @@ impl Holder {
                 _ => systemd::unstore(&name),
             }
         }
-        Holder { host: host.clone(), inbox, hold, held, takes_locks, wants_key, delay_lock, key_lock: None, power_key }
+        let (host, key_lock, stuck_since) = (host.clone(), None, None);
+        Holder { host, inbox, hold, held, takes_locks, wants_key, delay_lock, key_lock, power_key, stuck_since }
     }
 
     pub async fn run(mut self, mut complaint: Complaint) {
@@ -86,8 +91,21 @@ impl Holder {
                 complaint.raise(format!("cannot work with logind, so shutdowns are not held: {error}"));
                 self.held.send_replace(Some(Locks::default()));
                 self.tell(ShutdownSign::NotPreparing);
+                self.go_without_logind().await;
                 sleep(RECONNECT).await;
             }
+        }
+    }
+
+    /// A press that was taken from logind is ours to finish, whatever has become of logind.
+    async fn go_without_logind(&mut self) {
+        let Hold::LetGo { exit: Some(exit) } = *self.hold.borrow() else { return };
+        if self.takes_locks && self.stuck_since.get_or_insert_with(Instant::now).elapsed() >= LAST_RESORT {
+            log::warning("logind does not take the machine down, so systemd is asked instead".into());
+            if let Err(error) = take_without_logind(&self.host, exit).await {
+                log::error(format!("cannot take the machine down: {error}"));
+            }
+            self.stuck_since = Some(Instant::now());
         }
     }
 
@@ -100,8 +118,8 @@ impl Holder {
         let logind = Logind::connect(&self.host).await?;
         let mut preparations = logind.0.receive_prepare_for_shutdown().await?;
         let mut session = Session::default();
-        // This call starts logind if need be, which must not look like a restart.
-        logind.longest_delay().await?;
+        // Before owners are followed, so that logind's start does not look like a restart.
+        logind.greet(self.takes_locks).await?;
         let mut owners = logind.0.inner().receive_owner_changed().await?;
         match logind.0.preparing_for_shutdown().await? {
             true => self.preparing(&logind, &mut session).await,
@@ -110,11 +128,15 @@ impl Holder {
         loop {
             self.reconcile(&logind, &mut session).await?;
             complaint.clear();
+            self.stuck_since = None;
             tokio::select! {
                 biased;
                 signal = preparations.next() => match signal {
                     Some(signal) if signal.args()?.start => self.preparing(&logind, &mut session).await,
                     Some(_) => {
+                        if matches!(*self.hold.borrow(), Hold::LetGo { .. }) {
+                            self.power_key.forget_presses();
+                        }
                         self.tell(ShutdownSign::Cancelled);
                         // The engine's answer comes first, or the shutdown would be asked for again.
                         let _ = tokio::time::timeout(secs(1), self.hold.changed()).await;

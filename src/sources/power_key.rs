@@ -4,10 +4,12 @@ use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io;
 use std::os::fd::OwnedFd;
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::PathBuf;
 
 use evdev::raw_stream::{EventStream, RawDevice};
-use evdev::{EventSummary, KeyCode};
+use evdev::{EventSummary, InputEvent, KeyCode};
+use nix::libc::O_NONBLOCK;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::engine::{Event, ShutdownSign, Sign};
@@ -15,19 +17,27 @@ use crate::host::{Host, systemd};
 use crate::runner::Inbox;
 
 const KEYS: [KeyCode; 2] = [KeyCode::KEY_POWER, KeyCode::KEY_POWER2];
-/// Devices are stored under their own names, so that a press that no daemon was there for is not lost.
+const FOLDER: &str = "/dev/input";
 const DEVICE_PREFIX: &str = "event";
 
 pub struct PowerKey {
     host: Host,
     inbox: Inbox,
     /// `None` for a device that has no power key.
-    devices: BTreeMap<String, Option<AbortOnDropHandle<()>>>,
+    devices: BTreeMap<String, Option<Device>>,
+}
+
+/// A device is opened twice, and the kernel queues each event for both.
+struct Device {
+    reader: AbortOnDropHandle<()>,
+    /// Kept by systemd under the device's name, and left unread. Reading takes a press out of its
+    /// queue, so with the reader alone a daemon that died just then would have swallowed it.
+    witness: RawDevice,
 }
 
 /// The input devices, by name.
 pub fn devices(host: &Host) -> Vec<(String, PathBuf)> {
-    let entries = fs::read_dir(host.path("/dev/input")).into_iter().flatten().flatten();
+    let entries = fs::read_dir(host.path(FOLDER)).into_iter().flatten().flatten();
     let named = entries.map(|entry| (entry.file_name().display().to_string(), entry.path()));
     named.filter(|(name, _)| name.starts_with(DEVICE_PREFIX)).collect()
 }
@@ -44,50 +54,83 @@ impl PowerKey {
     }
 
     pub fn is_read(&self) -> bool {
-        self.devices.values().flatten().any(|reader| !reader.is_finished())
+        self.devices.values().flatten().any(|device| !device.reader.is_finished())
     }
 
     /// Takes up devices that have appeared, and forgets those that have gone.
     pub fn scan(&mut self) {
         let present = devices(&self.host);
-        self.devices.retain(|name, reader| {
-            let keep =
-                present.iter().any(|(other, _)| other == name) && !reader.as_ref().is_some_and(|it| it.is_finished());
+        self.devices.retain(|name, device| {
+            let has_failed = device.as_ref().is_some_and(|device| device.reader.is_finished());
+            let keep = present.iter().any(|(other, _)| other == name) && !has_failed;
             if !keep {
                 systemd::unstore(name);
             }
             keep
         });
-        for (name, path) in present {
+        for (name, _) in present {
             if !self.devices.contains_key(&name)
-                && let Ok(file) = File::open(path)
+                && let Ok(device) = self.open(&name).and_then(|witness| self.follow(&name, witness))
             {
-                self.adopt(name, file.into());
+                device.iter().for_each(|device| systemd::store(&name, &device.witness));
+                self.devices.insert(name, device);
             }
         }
     }
 
-    pub fn adopt(&mut self, name: String, fd: OwnedFd) {
-        match with_power_key(fd).and_then(|device| device.map(RawDevice::into_event_stream).transpose()) {
-            Ok(events) => {
-                events.iter().for_each(|events| systemd::store(&name, events.device()));
-                let reader =
-                    events.map(|events| AbortOnDropHandle::new(tokio::spawn(read(events, self.inbox.clone()))));
-                self.devices.insert(name, reader);
-            }
-            Err(_) => systemd::unstore(&name),
+    /// Takes over an earlier run's witness, and tells of a press that it holds.
+    pub fn adopt(&mut self, name: String, witness: OwnedFd) {
+        let Ok(Some(mut device)) = self.follow(&name, witness) else { return systemd::unstore(&name) };
+        if take_presses(&mut device.witness) {
+            tell(&self.inbox);
+        }
+        self.devices.insert(name, Some(device));
+    }
+
+    /// The presses so far have been acted on, and must not be found by a later run.
+    pub fn forget_presses(&mut self) {
+        for device in self.devices.values_mut().flatten() {
+            take_presses(&mut device.witness);
         }
     }
 
     pub fn close(&mut self) {
         std::mem::take(&mut self.devices).keys().for_each(|name| systemd::unstore(name));
     }
+
+    fn open(&self, name: &str) -> io::Result<OwnedFd> {
+        let path = self.host.path(FOLDER).join(name);
+        Ok(File::options().read(true).custom_flags(O_NONBLOCK).open(path)?.into())
+    }
+
+    fn follow(&self, name: &str, witness: OwnedFd) -> io::Result<Option<Device>> {
+        let Some(witness) = with_power_key(witness)? else { return Ok(None) };
+        let events = RawDevice::from_fd(self.open(name)?)?.into_event_stream()?;
+        Ok(Some(Device { reader: AbortOnDropHandle::new(tokio::spawn(read(events, self.inbox.clone()))), witness }))
+    }
+}
+
+fn is_press(event: InputEvent) -> bool {
+    matches!(event.destructure(), EventSummary::Key(_, key, value) if KEYS.contains(&key) && value > 0)
+}
+
+fn tell(inbox: &Inbox) {
+    inbox.send(Event::Sign(Sign::Shutdown(ShutdownSign::PowerKey)));
+}
+
+/// Empties the queue, and says whether a press was in it.
+fn take_presses(witness: &mut RawDevice) -> bool {
+    let mut presses = 0;
+    while let Ok(events) = witness.fetch_events() {
+        presses += events.filter(|event| is_press(*event)).count();
+    }
+    presses > 0
 }
 
 async fn read(mut events: EventStream, inbox: Inbox) {
     while let Ok(event) = events.next_event().await {
-        if matches!(event.destructure(), EventSummary::Key(_, key, value) if KEYS.contains(&key) && value > 0) {
-            inbox.send(Event::Sign(Sign::Shutdown(ShutdownSign::PowerKey)));
+        if is_press(event) {
+            tell(&inbox);
         }
     }
 }
