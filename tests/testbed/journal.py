@@ -43,6 +43,6 @@ def _entry(fields: Json) -> Entry:
     message = fields.get("MESSAGE") or ""
     if isinstance(message, list):  # How journalctl gives text with control characters.
         message = bytes(message).decode(errors="replace")
-    time = int(fields.get("_SOURCE_REALTIME_TIMESTAMP", fields["__REALTIME_TIMESTAMP"])) / 1e6
+    time = int(fields.get("_SOURCE_REALTIME_TIMESTAMP") or fields["__REALTIME_TIMESTAMP"]) / 1e6
     identifier = fields.get("SYSLOG_IDENTIFIER") or fields.get("_COMM", "")
     return Entry(time, fields["_BOOT_ID"], identifier, message, fields)

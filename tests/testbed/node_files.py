@@ -27,6 +27,13 @@ Files = Mapping[str, str | Link]
 DBUS_BROKER: Files = {
     "/etc/systemd/system/dbus.service": Link("/usr/lib/systemd/system/dbus-broker.service")
 }
+# An emulated debug build would spend a fifth of the machine on polling a closed port.
+NO_IMDS: Files = {
+    "/etc/drainlock/conf.d/no-imds.toml": "".join(
+        f'[{kind}]\naction = "ignore"\n'
+        for kind in ("spot", "lifecycle", "maintenance", "rebalance")
+    )
+}
 NO_CONTAINERS: Files = {
     f"/etc/systemd/system/{unit}.service": Link("/dev/null")
     for unit in ("containerd", "kubelet", "testbed-image")
@@ -65,11 +72,12 @@ def kubelet(node: str, graceful_shutdown: bool) -> dict[str, str]:
     if graceful_shutdown:
         # As EKS sets it.
         config |= {"shutdownGracePeriod": "150s", "shutdownGracePeriodCriticalPods": "30s"}
+    arguments = f"--hostname-override={node} --housekeeping-interval=10m"
     return {
         "/var/lib/kubelet/config.yaml": json.dumps(config),
-        # Without an initramfs the root's device goes by this name, which kubelet looks up.
-        "/etc/tmpfiles.d/root.conf": "L /dev/root - - - - nvme0n1\n",
-        "/etc/default/kubelet": f"KUBELET_ARGS=--hostname-override={node}\n",
+        # Emulation makes collecting garbage and statistics dear.
+        "/etc/systemd/system.conf.d/testbed.conf": "[Manager]\nDefaultEnvironment=GOGC=800\n",
+        "/etc/default/kubelet": f"KUBELET_ARGS={arguments}\n",
     }
 
 

@@ -21,7 +21,8 @@ while :; do sleep 3600 & wait; done
 # The main scenario, in seconds.
 WEB_WORK = 5
 STUBBORN_WORK = 4
-STUBBORN_GRACE = 30
+WEB_GRACE = 30
+STUBBORN_GRACE = 55
 
 
 @dataclass
@@ -86,11 +87,15 @@ def set_scene(cluster: Cluster, workloads: Workloads, node: str) -> Scene:
     """Put the main scenario on the cluster's only node, and add a node for the replacements."""
     spec = workloads.spec(STUBBORN_WORK)
     stubborn = cluster.add_pod("stubborn", node, wait=False, grace=STUBBORN_GRACE, spec=spec)
-    # Not by add_deployment, whose polling would take processor time from the emulated node.
+    # Not by add_stateful_set, whose polling would take processor time from the emulated node.
     for manifest in (
         controller("DaemonSet", "agent", {}, {"spec": workloads.spec(0)}),
+        # Its replacement is made only once a pod has gone, so the budget stays shut until then.
         controller(
-            "Deployment", "web", {"replicas": 2}, {"grace": 20, "spec": workloads.spec(WEB_WORK)}
+            "StatefulSet",
+            "web",
+            {"replicas": 2, "podManagementPolicy": "Parallel"},
+            {"grace": WEB_GRACE, "spec": workloads.spec(WEB_WORK)},
         ),
     ):
         manifest["metadata"]["namespace"] = cluster.namespace

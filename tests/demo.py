@@ -1,0 +1,79 @@
+"""`make demo`: boots a real node, presses its power button, and prints what happened."""
+
+import sys
+import tempfile
+from contextlib import ExitStack
+from pathlib import Path
+
+from testbed.cluster import Cluster
+from testbed.control_plane import ControlPlane
+from testbed.machine import Machine
+from testbed.node_files import NO_IMDS, stage_drainlock
+from testbed.pretend_kubelet import PretendKubelet
+from testbed.workloads import Scene, Workloads, set_scene
+
+PODS = """\
+      web (two pods)  under a budget that lets one go at a time
+      stubborn        under a budget that never lets it go
+      agent           of a DaemonSet"""
+
+
+def say(text: str) -> None:
+    print(f"==> {text}", flush=True)
+
+
+def timeline(machine: Machine, workloads: Workloads, scene: Scene) -> list[tuple[float, str, str]]:
+    """drainlock's journal, and what the containers themselves reported, as (time, who, what)."""
+    lines = [(entry.time, "drainlock", entry.message) for entry in machine.journal("drainlock")]
+    for pod in (*scene.drained, scene.agent):
+        life = workloads.life(pod)
+        for at, what in ((life.told, "got SIGTERM"), (life.finished, "finished its work")):
+            if at:
+                lines.append((at, "container", f"{pod.name} {what}"))
+    return lines
+
+
+def show(stack: ExitStack) -> bool:
+    """Whether the node was drained."""
+    directory = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="drainlock-demo-")))
+    say("Starting etcd and the Kubernetes control plane")
+    control_plane = stack.enter_context(ControlPlane(directory))
+    kubelet = stack.enter_context(PretendKubelet(control_plane.api))
+    cluster = stack.enter_context(Cluster(control_plane, kubelet))
+    workloads = stack.enter_context(Workloads())
+
+    say("Booting a node with systemd, containerd, kubelet and drainlock (a minute without KVM)")
+    staged = stage_drainlock(directory / "staged")
+    machine = Machine(cluster, directory, staged, files=NO_IMDS)
+    stack.callback(machine.close)
+    machine.start()
+    machine.wait_for_locks()
+
+    say(f"Starting its pods\n{PODS}")
+    scene = set_scene(cluster, workloads, machine.name)
+
+    say("Pressing the power button, as an EC2 stop does\n")
+    pressed = machine.press_power_button()
+    off = machine.wait_for_power_off(180)
+
+    # The guest's clock is known only roughly, so its first entries may seem to precede the press.
+    lines = [line for line in timeline(machine, workloads, scene) if line[0] > pressed - 0.5]
+    lines = [(pressed, "machine", "power button pressed"), *sorted(lines), (off, "machine", "off")]
+    for at, who, what in lines:
+        what = what.replace(f"{cluster.namespace}/", "demo/")
+        print(f"{max(at - pressed, 0):6.1f} s  {who:<9}  {what}")
+
+    left = list(cluster.pods(machine.name))
+    print(f"\nPod objects left on the node: {', '.join(left)}")
+    return left == [scene.agent.name] and all(workloads.life(p).finished for p in scene.drained)
+
+
+def main() -> None:
+    with ExitStack() as stack:
+        drained = show(stack)
+    if not drained:
+        sys.exit("error: the node was not drained cleanly")
+
+
+if __name__ == "__main__":
+    main()

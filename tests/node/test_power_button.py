@@ -1,0 +1,121 @@
+"""The first layer: an EC2 stop or terminate, which is a press of the power button."""
+
+import json
+
+from testbed.node_files import NO_IMDS
+from testbed.waiting import wait_until
+from testbed.workloads import STUBBORN_GRACE, STUBBORN_WORK, WEB_GRACE, WEB_WORK, set_scene
+
+# The defaults.
+BUDGET = 120
+MARGIN = 5
+
+
+def test_without_drainlock_pods_stop_together_and_their_objects_linger(boot, cluster, workloads):
+    machine = boot(drainlock=False)
+    pods = [
+        cluster.add_pod(name, machine.name, wait=False, app="web", spec=workloads.spec(WEB_WORK))
+        for name in ("web-0", "web-1")
+    ]
+    workloads.wait_until_running(*pods)
+    cluster.add_budget("web", min_available=1)
+
+    machine.press_power_button()
+    machine.wait_for_power_off()
+
+    lives = [workloads.life(pod) for pod in pods]
+    assert max(life.told for life in lives) < min(life.finished for life in lives)
+    assert not cluster.is_cordoned(machine.name)
+    assert [pod["status"]["phase"] for pod in cluster.pods().values()] == ["Running", "Running"]
+
+
+def test_stop_drains_and_start_restores(boot, cluster, workloads, record_property):
+    machine = boot(files=NO_IMDS)
+    scene = press_and_check_drain(machine, cluster, workloads, record_property)
+
+    machine.start()
+    wait_until(lambda: not cluster.is_cordoned(machine.name), 90, "the node to be restored")
+    metadata = cluster.node(machine.name)["metadata"]
+    assert "drainlock/claim.daemon" not in metadata["annotations"]
+    assert "node.kubernetes.io/exclude-from-external-load-balancers" not in metadata["labels"]
+    machine.wait_for_locks()
+    check_journal(machine, scene)
+
+
+def test_kubelets_graceful_shutdown_comes_after_the_drain(
+    boot, cluster, workloads, record_property
+):
+    machine = boot(files=NO_IMDS, graceful_shutdown=True)
+    wait_until(lambda: "kubelet" in machine.run("systemd-inhibit --list"), 60, "kubelet's lock", 1)
+    press_and_check_drain(machine, cluster, workloads, record_property)
+
+
+def press_and_check_drain(machine, cluster, workloads, record_property):
+    scene = set_scene(cluster, workloads, machine.name)
+    machine.wait_for_locks()
+    pressed = machine.press_power_button()
+    off = machine.wait_for_power_off(BUDGET + 60)
+
+    requests = machine.requests(since=pressed)
+    cordon = next(r for r in requests if (r.verb, r.resource) == ("patch", "nodes"))
+    eviction = next(r for r in requests if r.subresource == "eviction")
+    assert cluster.is_cordoned(machine.name)
+    assert cordon.time < eviction.time < pressed + 8
+
+    first, second = sorted(map(workloads.life, scene.web), key=lambda life: life.told)
+    assert first.finished < second.told
+    for pod in scene.web:
+        life = workloads.life(pod)
+        assert (pod.reason, pod.grace) == ("EvictionByEvictionAPI", WEB_GRACE)
+        assert life.finished - life.told >= WEB_WORK
+
+    last_safe_moment = pressed + BUDGET - MARGIN - STUBBORN_GRACE
+    stubborn = workloads.life(scene.stubborn)
+    assert last_safe_moment - 1 < scene.stubborn.told_at < last_safe_moment + 8
+    assert stubborn.finished - stubborn.told >= STUBBORN_WORK
+
+    assert list(cluster.pods(machine.name)) == [scene.agent.name]
+    drained = max(pod.gone_at for pod in scene.drained)
+    assert workloads.life(scene.agent).told > drained
+
+    # The pods had gone well before the deadline, so this tells the two apart.
+    assert machine.powering_down() < min(drained + 15, pressed + BUDGET - 1)
+    assert off < drained + 40
+
+    record_property("press_to_cordon", cordon.time - pressed)
+    record_property("press_to_first_eviction", eviction.time - pressed)
+    record_property("drained_to_power_off", off - drained)
+    return scene
+
+
+def check_journal(machine, scene):
+    """Queries of the boot before, by the real journalctl."""
+
+    def query(matches):
+        lines = machine.run(f"journalctl --boot=-1 --output=json {matches}").splitlines()
+        return [json.loads(line) for line in lines]
+
+    [summary] = machine.summaries()
+    incident = summary.fields["INCIDENT"]
+    assert summary.fields["OUTCOME"] == "drained"
+    assert (summary.fields["KIND"], summary.fields["NODE"]) == ("shutdown", machine.name)
+    assert len(query(f"MESSAGE_ID={summary.fields['MESSAGE_ID']}")) == 1
+
+    assert incident in machine.run("drainlock history --json")
+    assert not [e.message for e in machine.journal("drainlock") if "cannot write" in e.message]
+
+    story = query(f"--unit=drainlock INCIDENT={incident}")
+    assert {entry["KIND"] for entry in story} == {"shutdown"}
+    pods = {f"{pod.namespace}/{pod.name}" for pod in scene.drained}
+    assert {entry["POD"] for entry in story if "POD" in entry} == pods
+
+    stubborn = f"{scene.stubborn.namespace}/stubborn"
+    warnings = query(f"--priority=warning POD={stubborn}")
+    assert any(entry.get("BUDGET", "").endswith("stubborn") for entry in warnings)
+
+    machine.run("journalctl --update-catalog")
+    catalog = machine.run("journalctl --list-catalog")
+    for message_id in {entry["MESSAGE_ID"] for entry in story if "MESSAGE_ID" in entry}:
+        assert message_id in catalog
+    explained = machine.run(f"journalctl --boot=-1 -x MESSAGE_ID={summary.fields['MESSAGE_ID']}")
+    assert "Subject:" in explained and "Defined-By: drainlock" in explained
