@@ -2,18 +2,14 @@
 
 import io
 import json
-import re
-import shutil
 import tarfile
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from testbed.paths import ROOT, drainlock_binary
-from testbed.process import run
+from testbed.packages import Packages
 
 KUBECONFIG = "/var/lib/kubelet/kubeconfig"
-_LIBRARIES = "/usr/lib/testbed"
 
 
 @dataclass(frozen=True)
@@ -41,22 +37,11 @@ NO_CONTAINERS: Files = {
 
 
 def stage_drainlock(directory: Path) -> Path:
-    """`make install` the binary under test into a directory, with its unit enabled."""
-    run("make", "-C", ROOT, "install", f"DESTDIR={directory}", f"BINARY={drainlock_binary()}")
-    wants = directory / "etc/systemd/system/multi-user.target.wants"
-    wants.mkdir(parents=True)
-    (wants / "drainlock.service").symlink_to("/usr/lib/systemd/system/drainlock.service")
-
-    binary = directory / "usr/bin/drainlock"
-    run("strip", binary)
-    # It was linked against this machine's glibc, which may be newer than the guest's.
-    libraries = directory / _LIBRARIES.lstrip("/")
-    libraries.mkdir()
-    for library in re.findall(r"(/\S+) \(0x", run("ldd", binary)):
-        shutil.copy(library, libraries)
-    run("patchelf", "--set-interpreter", f"{_LIBRARIES}/ld-linux-x86-64.so.2", binary)
-    run("patchelf", "--force-rpath", "--set-rpath", _LIBRARIES, binary)
-    return directory
+    """A tree with the deb of the binary under test, which the guest installs at its first boot."""
+    directory.mkdir(parents=True, exist_ok=True)
+    packages = Packages(directory)
+    packages.add("deb", "/var/cache/testbed")
+    return packages.tree
 
 
 def kubelet(node: str, graceful_shutdown: bool) -> dict[str, str]:
