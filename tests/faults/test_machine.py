@@ -99,10 +99,12 @@ def test_reboot_that_logind_forgets_is_still_a_reboot(trial):
 
 def test_logind_gone_for_good_after_the_press(trial):
     pod = trial.add_pod(10)
+    trial.machine.run("systemctl mask --runtime systemd-logind")
     pressed = trial.machine.press_power_button()
     wait_until_told(pod)
-    trial.machine.run("systemctl mask --runtime --now systemd-logind")
+    trial.machine.run("systemctl stop systemd-logind")
     assert pod.told_at + 10 < trial.wait_for_power_off() < pressed + BUDGET + 8
+    assert not any("powering down" in entry.message for entry in trial.journal("systemd-logind"))
 
 
 def test_power_button_that_comes_back_is_read_again(trial):
