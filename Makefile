@@ -50,6 +50,8 @@ test: node-image debug-binary
 test-dist: dist node-image
 	@scripts/setup-packages test-dist
 	cargo fetch --locked
+	@# Here, since it asks the registry, which the tests cannot reach.
+	cargo install --locked --debug --force --git file://$(CURDIR) --target-dir target/install --root target/from-git
 	DRAINLOCK_DIST=$(CURDIR)/dist DRAINLOCK_BINARY=$$(scripts/build-static amd64) $(PYTEST) tests/packaging
 
 quick: debug-binary

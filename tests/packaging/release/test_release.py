@@ -112,21 +112,22 @@ def test_the_arm64_binary_drains_under_emulation(drains, tmp_path):
     drains(emulated)
 
 
-@pytest.mark.parametrize("source", ["crate", "git"])
-def test_cargo_install_gives_a_binary_that_drains(source, drains, tmp_path):
+def test_cargo_install_from_the_crate_gives_a_binary_that_drains(drains, tmp_path):
     # Kept between runs, for the dependencies' sake. Optimizing would show nothing more.
     target = ROOT / "target/install"
     cargo = ("env", "-C", tmp_path, f"CARGO_TARGET_DIR={target}", "cargo")
     install = (*cargo, "install", "--locked", "--debug", "--root", tmp_path)
     checkout = tmp_path / "checkout"
     run("git", "clone", ROOT, checkout)
-    if source == "crate":
-        manifest = f"--manifest-path={checkout}/Cargo.toml"
-        run(*cargo, "package", "--locked", "--offline", "--no-verify", manifest)
-        run("tar", "-xf", target / f"package/drainlock-{VERSION}.crate", "-C", checkout)
-        run(*install, "--offline", "--path", checkout / f"drainlock-{VERSION}", timeout=3600)
-    else:
-        run(*install, "--git", f"file://{checkout}", timeout=3600)
+    manifest = f"--manifest-path={checkout}/Cargo.toml"
+    run(*cargo, "package", "--locked", "--offline", "--no-verify", manifest)
+    run("tar", "-xf", target / f"package/drainlock-{VERSION}.crate", "-C", checkout)
+    run(*install, "--offline", "--path", checkout / f"drainlock-{VERSION}", timeout=3600)
     shutil.rmtree(checkout)
 
     drains(tmp_path / "bin/drainlock")
+
+
+def test_cargo_install_from_git_gives_a_binary_that_drains(drains, tmp_path):
+    """`make test-dist` has installed it."""
+    drains(shutil.copy(ROOT / "target/from-git/bin/drainlock", tmp_path))
