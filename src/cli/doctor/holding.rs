@@ -32,7 +32,8 @@ const SYSTEMD_FOLDERS: [&str; 5] =
 pub struct Holding {
     pub findings: Vec<Finding>,
     pub has_key: bool,
-    pub kubelet_has_lock: bool,
+    /// `None` if logind cannot be asked.
+    pub kubelet_has_lock: Option<bool>,
 }
 
 pub fn is_installed(host: &Host, file: &str) -> bool {
@@ -190,5 +191,5 @@ pub async fn live(context: &Context) -> Holding {
         )
     };
     let findings = vec![daemon, locks, delay(context, Some(allowed)).softened(has_key), key, state(&context.host)];
-    Holding { findings, has_key, kubelet_has_lock: delayers.contains(&"kubelet") }
+    Holding { findings, has_key, kubelet_has_lock: Some(delayers.contains(&"kubelet")) }
 }

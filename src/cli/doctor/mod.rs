@@ -93,7 +93,7 @@ pub async fn run(context: &Context, fault: Option<Fault>, arguments: Arguments) 
             let (holding, (cluster, api_date), aws) =
                 tokio::join!(holding::live(context), cluster::check(context), aws::check(context));
             findings.extend(holding.findings);
-            findings.extend(kubelet::check(&context.host, Some(holding.kubelet_has_lock), holding.has_key));
+            findings.extend(kubelet::check(&context.host, holding.kubelet_has_lock, holding.has_key));
             findings.extend(cluster.into_iter().chain(aws).chain(aws::clock(context, api_date).await));
         }
     }
