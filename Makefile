@@ -12,7 +12,7 @@ SHARE = $(DESTDIR)$(PREFIX)/share
 VENV = .cache/venv/bin
 PYTEST = scripts/isolated pytest $(PYTEST_FLAGS)
 
-.PHONY: build install dist test test-dist quick faults simulate lint bench demo setup node-image debug-binary
+.PHONY: build install dist test test-dist quick faults simulate mutants lint bench demo setup node-image debug-binary
 
 build:
 	cargo build --release --locked
@@ -44,9 +44,11 @@ dist:
 
 test: node-image debug-binary
 	cargo test --locked
-	$(PYTEST) --ignore tests/faults --ignore tests/bench --ignore tests/packaging/release
+	$(PYTEST) --ignore tests/faults --ignore tests/bench --ignore tests/packaging/release \
+	    --ignore tests/packaging/test_host.py --ignore tests/packaging/test_bottlerocket.py \
+	    --deselect tests/packaging/test_bootstrap.py::test_the_script_installs_during_the_boot
 
-# Checks what `make dist` built. Its release builds make it too slow for `make test`.
+# Checks what `make dist` built. Its release builds and its machines make it too slow for `make test`.
 test-dist: dist node-image
 	@scripts/setup-packages test-dist
 	cargo fetch --locked
@@ -65,6 +67,10 @@ faults: debug-binary
 simulate:
 	DRAINLOCK_HISTORIES=1000000 cargo test --release --locked simulation
 
+mutants:
+	command -v cargo-mutants >/dev/null || cargo install --locked cargo-mutants
+	DRAINLOCK_HISTORIES=500 cargo mutants --file 'src/engine/**/*.rs' --exclude '**/tests/**' --output target -- engine::
+
 lint: setup
 	cargo fmt --check
 	cargo clippy --locked --all-targets -- -D warnings
@@ -76,6 +82,7 @@ lint: setup
 	$(VENV)/mypy
 
 bench: setup
+	@scripts/setup-packages bench
 	$(if $(DRAINLOCK_BINARY),,cargo build --release --locked)
 	cd tests && DRAINLOCK_BINARY=$(abspath $(or $(DRAINLOCK_BINARY),target/release/drainlock)) \
 	    ../scripts/isolated python -m bench
