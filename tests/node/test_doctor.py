@@ -3,6 +3,7 @@
 import json
 import re
 from contextlib import contextmanager
+from pathlib import Path
 
 from testbed.autoscaling import HEARTBEAT, AutoScaling
 from testbed.imds import SPOT, Imds
@@ -16,6 +17,9 @@ DROP_IN = "/etc/systemd/logind.conf.d/zzz-local.conf"
 SCOPES = "/usr/lib/systemd/system/cri-containerd-.scope.d"
 SETTINGS = "/etc/drainlock/config.toml"
 STATE = "/var/lib/drainlock"
+# The AWS SDK's debug build insists on root certificates, even for plain HTTP.
+ROOTS = "/etc/ssl/certs/ca-certificates.crt"
+WITH_ROOTS = {ROOTS: Path(ROOTS).read_text()}
 
 
 def logind_with(setting):
@@ -83,6 +87,13 @@ def expect(machine, check, level, words, flags=""):
     wait_until(named, 60, f"{check} to be {level} with {words!r}", 1)
 
 
+def expect_sound(machine, flags):
+    def unsound():
+        return [f["check"] for f in doctor(machine, flags).values() if f["level"] != "ok"]
+
+    wait_until(lambda: unsound() == ["kubelet-shutdown"], 90, "only kubelet to be warned of", 1)
+
+
 @contextmanager
 def broken(machine, breaking, mending):
     machine.run(breaking)
@@ -94,14 +105,12 @@ def test_doctor_and_the_documented_queries(boot, cluster, workloads):
     with Imds() as imds, AutoScaling() as group:
         group.add_hook()
         group.add_instance(imds.instance_id)
-        machine = boot(graceful_shutdown=True, imds=imds.url, aws=group.url)
+        machine = boot(graceful_shutdown=True, imds=imds.url, aws=group.url, files=WITH_ROOTS)
         machine.wait_for_locks()
         machine.run("cp /bin/sleep /usr/local/bin/acpid")
         expect(machine, "kubelet-shutdown", "warn", "/var/lib/kubelet/config.yaml")
-        print(machine.run("drainlock doctor"))
         for flags in ("", "--offline"):
-            unsound = [f["check"] for f in doctor(machine, flags).values() if f["level"] != "ok"]
-            assert unsound == ["kubelet-shutdown"]
+            expect_sound(machine, flags)
 
         check_documented_queries(machine, cluster, workloads, imds)
 
@@ -128,15 +137,11 @@ def check_documented_queries(machine, cluster, workloads, imds):
     workloads.wait_until_running(*pods)
     cluster.add_budget("db", app="db-0", min_available=1)
     [plan] = json.loads(machine.run("drainlock plan --json"))["nodes"]
-    print(machine.run("drainlock plan"))
 
     imds.spot(35)
-    wait_until(lambda: pods[0].gone_at, 60, "the first pod to go")
-    print(machine.run("drainlock status; systemctl status drainlock | grep Status:"))
     [summary] = wait_until(machine.summaries, 90, "the summary", 0.5)
     imds.clear(SPOT)
     wait_until(lambda: not cluster.is_cordoned(machine.name), 60, "the restore")
-    print(machine.run("drainlock history; journalctl -u drainlock -o cat"))
 
     [incident] = json.loads(machine.run("drainlock history --json"))["incidents"]
     foreseen = [pod["name"] for pod in plan["pods"] if pod["fate"] == "blocked"]

@@ -37,7 +37,7 @@ def test_restarts_do_not_drain_but_reboot_and_poweroff_target_do(boot, cluster, 
     machine.launch("systemctl reboot")
     machine.wait_for_reset(120)
     check_drained(pod)
-    machine.wait_for_boot(files=NO_IMDS)
+    machine.wait_for_boot()
     wait_until(lambda: not claimed(), 90, "the node to be restored")
     assert not cluster.is_cordoned(node)
 

@@ -74,7 +74,8 @@ def press_and_check_drain(machine, cluster, workloads, record_property):
     assert last_safe_moment - 1 < scene.stubborn.told_at < last_safe_moment + 8
     assert stubborn.finished - stubborn.told >= STUBBORN_WORK
 
-    assert list(cluster.pods(machine.name)) == [scene.agent.name]
+    # Once kubelet's own shutdown has ended the DaemonSet's pod, its controller makes others.
+    assert all(name.startswith("agent-") for name in cluster.pods(machine.name))
     drained = max(pod.gone_at for pod in scene.drained)
     assert workloads.life(scene.agent).told > drained
 
