@@ -45,6 +45,7 @@ struct Daemon {
     condition: watch::Sender<Option<Condition>>,
     shown: String,
     holder: JoinHandle<()>,
+    publisher: JoinHandle<()>,
 }
 
 pub async fn run(context: Context) -> anyhow::Result<()> {
@@ -131,7 +132,7 @@ impl Daemon {
             tokio::spawn(path.poll(aws.imds.clone(), inbox.clone(), complaint));
         }
         tokio::spawn(node.cluster.credentials.clone().keep_warm());
-        tokio::spawn(publish(
+        let publisher = tokio::spawn(publish(
             node.clone(),
             inbox.clone(),
             to_publish,
@@ -152,7 +153,18 @@ impl Daemon {
         driven.store =
             Some(Store::new(encode, String::new(), write, inbox, metrics.complaint("state", "storing the state")));
         (driven.machine, driven.wake) = (Some(Machine { hold, sleep: Sleep::so_far() }), Some(Moment::BOOT));
-        Ok(Daemon { context, outlets, node, boot_id, runner, locks, condition, shown: String::new(), holder })
+        Ok(Daemon {
+            context,
+            outlets,
+            node,
+            boot_id,
+            runner,
+            locks,
+            condition,
+            shown: String::new(),
+            holder,
+            publisher,
+        })
     }
 
     fn driven(&self) -> &Driven {
@@ -205,13 +217,12 @@ impl Daemon {
         }
         // From here on no press would be acted on, so the key goes back to logind at once.
         self.holder.abort();
+        self.publisher.abort();
         self.store_progress();
         let Driven { store, reporter, .. } = self.driven();
-        let stopped = self.condition.send_replace(None).map(|last| Condition {
-            protected: false,
-            reason: Condition::STOPPED.into(),
-            ..last
-        });
+        let status = self.status();
+        let last = status.node.is_some().then(|| status.condition(&self.boot_id));
+        let stopped = last.map(|last| Condition { protected: false, reason: Condition::STOPPED.into(), ..last });
         let goodbye = async {
             if let Some(store) = store {
                 store.idle().await;

@@ -76,6 +76,8 @@ def test_late_arrival_is_drained_but_a_tolerating_one_only_once_per_owner(instan
 
     assert report["outcome"] == "drained"
     assert pods_of(report)["late"]["state"] == "gone"
-    assert 1 <= len([r for r in instance.evictions() if r.name.startswith("clingy")]) <= 2
+    # A pod that has only just arrived may be answered with 404 first.
+    evicted = [r.name for r in instance.evictions() if r.code == 201]
+    assert 1 <= len([name for name in evicted if name.startswith("clingy")]) <= 2
     wait_until(lambda: cluster.pods(instance.node), PATIENCE, "the replacement that stays")
     assert all(name.startswith("clingy") for name in cluster.pods(instance.node))
