@@ -10,9 +10,9 @@ use serde_json::json;
 
 use super::targets::Targets;
 use super::{Verdict, duration, output};
-use crate::cluster::{Cluster, FLEET, NodeApi};
+use crate::cluster::{Cluster, NodeApi};
 use crate::context::Context;
-use crate::engine::{Fate, Fleet, Forecast, Mode, Pod, PodId, Refusal, Rules, Schedule, Stays, Window, secs};
+use crate::engine::{Fate, Forecast, Mode, Pod, PodId, Refusal, Rules, Schedule, Stays, Window, secs};
 use crate::host::clock;
 use crate::report::words::{self, span};
 
@@ -61,7 +61,7 @@ pub async fn run(context: &Context, arguments: Arguments) -> Verdict {
     let (rules, (cluster, nodes)) = (context.settings.rules(), arguments.targets.find(context).await?);
     anyhow::ensure!(!nodes.is_empty(), "no node matches the selector");
     let deadline = arguments.deadline.unwrap_or(rules.shutdown_budget);
-    let fleet_mode = cluster.config_map(FLEET).await.ok().and_then(|fleet| Fleet::read(&fleet.data).mode);
+    let fleet_mode = cluster.fleet_mode().await;
     let mut plans = Vec::new();
     for node in nodes {
         let mode = rules.mode.max(node.mode().max(fleet_mode).unwrap_or_default());

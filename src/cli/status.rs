@@ -8,9 +8,8 @@ use serde_json::json;
 
 use super::targets::Targets;
 use super::{Verdict, history, output};
-use crate::cluster::FLEET;
 use crate::context::Context;
-use crate::engine::{CLAIM_PREFIX, Fleet, Mode, Node};
+use crate::engine::{CLAIM_PREFIX, Mode, Node};
 use crate::report::{status, words};
 
 #[derive(Args)]
@@ -84,7 +83,7 @@ impl Coverage {
 
 async fn of_nodes(context: &Context, arguments: &Arguments) -> Verdict {
     let (cluster, nodes) = arguments.targets.find(context).await?;
-    let fleet_mode = cluster.config_map(FLEET).await.ok().and_then(|fleet| Fleet::read(&fleet.data).mode);
+    let fleet_mode = cluster.fleet_mode().await;
     let nodes: Vec<Coverage> = nodes.into_iter().map(|node| Coverage::of(node, fleet_mode)).collect();
     if arguments.json {
         output::json(&json!({"nodes": nodes}))?;

@@ -7,7 +7,7 @@ use serde_json::json;
 use super::follow::{Collection, single};
 use super::objects::{ConfigMapObject, Object};
 use super::{Cluster, Request, path};
-use crate::engine::{ConfigMap, Failure};
+use crate::engine::{ConfigMap, Failure, Fleet, Mode};
 
 pub const FLEET: &str = "drainlock-fleet";
 pub const SLOTS: &str = "drainlock-slots";
@@ -16,6 +16,11 @@ const NAMESPACE: &str = "kube-system";
 impl Cluster {
     pub async fn config_map(&self, name: &str) -> Result<ConfigMap, Failure> {
         self.call(Request::get(path(NAMESPACE, "configmaps", name))).await.map(ConfigMapObject::seen)
+    }
+
+    /// `None` if the fleet sets none, or cannot be asked.
+    pub async fn fleet_mode(&self) -> Option<Mode> {
+        Fleet::read(&self.config_map(FLEET).await.ok()?.data).mode
     }
 
     /// Never returns.
