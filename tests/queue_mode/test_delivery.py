@@ -39,8 +39,7 @@ def test_standby_carries_on_the_same_incident_when_the_leader_is_killed(cluster,
 
     leader.kill()
     standby.wait_for_log("db is blocked by", 60)
-    budgets = f"/apis/policy/v1/namespaces/{cluster.namespace}/poddisruptionbudgets"
-    cluster.api.delete(f"{budgets}/db")
+    cluster.remove_budget("db")
 
     assert queue.wait_for_hook(member.instance).time > guarded.told_at
     queue.sqs.wait_until_empty()

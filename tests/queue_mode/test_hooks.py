@@ -11,11 +11,6 @@ from testbed.sqs import sample
 from testbed.waiting import wait_until
 
 
-def unblock(cluster, budget):
-    budgets = f"/apis/policy/v1/namespaces/{cluster.namespace}/poddisruptionbudgets"
-    cluster.api.delete(f"{budgets}/{budget}")
-
-
 def test_hook_and_messages_are_held_for_a_long_drain_then_completed_once(cluster, queue):
     member = queue.add_member()
     pod = cluster.add_pod("db", member.node)
@@ -29,7 +24,7 @@ def test_hook_and_messages_are_held_for_a_long_drain_then_completed_once(cluster
     replica.wait_for_log("db is blocked by", 30)
     wait_until(lambda: len(queue.group.calls(HEARTBEAT)) >= 4, 60, "heartbeats")
     assert queue.sqs.counts() == (0, 3) and pod.told_at is None
-    unblock(cluster, "db")
+    cluster.remove_budget("db")
 
     fate = queue.wait_for_hook(member.instance)
     queue.sqs.wait_until_empty()

@@ -127,6 +127,9 @@ class Cluster:
 
         wait_until(settled, _SETTLE_TIMEOUT, f"the status of budget {name}")
 
+    def remove_budget(self, name: str) -> None:
+        self.api.delete(f"/apis/policy/v1/namespaces/{self.namespace}/poddisruptionbudgets/{name}")
+
     def wait_until_ready(self, *pods: PodRecord) -> None:
         names = ", ".join(pod.name for pod in pods)
         wait_until(lambda: all(p.ready_at for p in pods), _SETTLE_TIMEOUT, f"{names} to be ready")

@@ -61,8 +61,7 @@ class Instance:
         return pod
 
     def unblock(self, budget: str) -> None:
-        budgets = f"/apis/policy/v1/namespaces/{self.cluster.namespace}/poddisruptionbudgets"
-        self.cluster.api.delete(f"{budgets}/{budget}")
+        self.cluster.remove_budget(budget)
 
     def scale_in(self) -> None:
         self.group.terminate(self.imds.instance_id)
