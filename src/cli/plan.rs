@@ -64,7 +64,7 @@ pub async fn run(context: &Context, arguments: Arguments) -> Verdict {
     let fleet_mode = cluster.fleet_mode().await;
     let mut plans = Vec::new();
     for node in nodes {
-        let mode = rules.mode.max(node.mode().max(fleet_mode).unwrap_or_default());
+        let (mode, _) = rules.mode.in_force(node.mode(), fleet_mode);
         let mut pods = NodeApi::named(&cluster, &node.name)
             .pods()
             .await

@@ -59,8 +59,7 @@ impl Coverage {
     /// An idle daemon watches neither its label nor the fleet's mode, so both are read here.
     fn of(node: Node, fleet_mode: Option<Mode>) -> Coverage {
         let said = |key: &str| node.protection.as_ref()?.message.split(", ").find_map(|part| part.strip_prefix(key));
-        let mode =
-            said("mode ").and_then(Mode::parse).map(|mode| mode.max(node.mode().max(fleet_mode).unwrap_or_default()));
+        let mode = said("mode ").and_then(Mode::parse).map(|mode| mode.in_force(node.mode(), fleet_mode).0);
         let (protected, reason) = match &node.protection {
             None => (false, "NoDaemon"),
             Some(_) if node.boot_id.as_deref().is_some_and(|boot| said("boot ") != Some(boot)) => {

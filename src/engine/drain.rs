@@ -215,16 +215,12 @@ impl Drain {
             self.sighted.get_or_insert(step.now);
         }
         let label = cx.marks.last_seen().filter(|_| self.sighted.is_some()).and_then(Node::mode);
-        let settings = (Some(cx.rules.mode), "the settings");
-        let places = [
-            (cx.fleet.and_then(|fleet| fleet.mode), "ConfigMap drainlock-fleet"),
-            (label, "the Node's label"),
-            settings,
-        ];
-        let (mode, set_by) = places.into_iter().max_by_key(|(mode, _)| *mode).unwrap_or(settings);
+        let (mode, set_by) = cx.rules.mode.in_force(label, cx.fleet.and_then(|fleet| fleet.mode));
         let patience = if cx.schedule.is_near(step.now) { Duration::from_millis(500) } else { secs(2) };
         let known = self.sighted.is_some_and(|sighted| cx.fleet.is_some() || step.reached(sighted + patience));
-        let mode = mode.filter(|mode| known || *mode == Mode::Observe)?;
+        if !known && mode != Mode::Observe {
+            return None;
+        }
         if mode != self.mode {
             self.mode = mode;
             step.record(Record::ModeApplies { mode, set_by });

@@ -41,7 +41,7 @@ pub struct Status {
 
 impl Status {
     pub fn new(settings: &Settings, locks: Locks, node: Option<&Node>, incident: Option<Standing>) -> Status {
-        let mode = node.and_then(Node::mode).map_or(settings.mode, |label| label.max(settings.mode));
+        let (mode, _) = settings.mode.in_force(node.and_then(Node::mode), None);
         let budget = settings.shutdown.budget.0.as_secs();
         let allowed = if locks.power_key { budget } else { budget.min(locks.longest_delay_seconds.unwrap_or(0)) };
         let reason = match () {
