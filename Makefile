@@ -68,8 +68,7 @@ simulate:
 	DRAINLOCK_HISTORIES=1000000 cargo test --release --locked simulation
 
 mutants:
-	command -v cargo-mutants >/dev/null || cargo install --locked cargo-mutants
-	DRAINLOCK_HISTORIES=500 cargo mutants --file 'src/engine/**/*.rs' --exclude '**/tests/**' --output target -- engine::
+	scripts/mutants
 
 lint: setup
 	cargo fmt --check

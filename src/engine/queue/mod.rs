@@ -3,8 +3,6 @@
 
 pub mod desk;
 mod news;
-#[cfg(test)]
-mod tests;
 
 use serde_json::Value;
 

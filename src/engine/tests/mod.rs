@@ -9,6 +9,7 @@ mod hooks;
 mod model;
 mod modes;
 mod notices;
+mod queue;
 mod restarts;
 mod rollouts;
 mod shutdown;

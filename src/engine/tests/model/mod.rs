@@ -25,6 +25,8 @@ use crate::engine::{Action, ConfigMap, Event, Failure, Moment, Now, Record, Sign
 
 /// Second 0 of a timeline is this long after the boot.
 const UPTIME: Duration = secs(3600);
+/// Far more than any timeline needs.
+pub const MOST_HAPPENINGS: u64 = 100_000;
 /// 2030-03-05T10:00:00Z.
 const EPOCH: Timestamp = Timestamp::constant(1_898_935_200, 0);
 
@@ -167,6 +169,7 @@ impl World {
 
     pub fn run(mut self, second: u64) -> World {
         while self.next_moment().is_some_and(|at| at <= t(second)) {
+            assert!(self.shared.planned < MOST_HAPPENINGS, "an engine spins");
             self.advance();
         }
         self.shared.now = t(second);

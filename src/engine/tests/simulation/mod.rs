@@ -13,8 +13,6 @@ use witness::Witness;
 use super::*;
 
 const HISTORIES: u64 = 10_000;
-/// Far more than any history needs, unless an engine spins.
-const MOST_HAPPENINGS: usize = 100_000;
 
 fn follow(History { world, finale, end }: &mut History) -> Result<(), Broken> {
     let mut witnesses: Vec<Witness> = world.machines.iter().map(Witness::new).collect();
