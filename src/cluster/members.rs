@@ -1,12 +1,11 @@
 //! Every Node of the cluster, in as little memory as queue mode can do with.
 
-use jiff::Timestamp;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::json;
 
 use super::follow::Collection;
-use super::objects::Object;
+use super::objects::{Date, Object};
 use super::{Cluster, NodeApi, Request};
 use crate::engine::queue::desk::Member;
 use crate::engine::{Change, Failure};
@@ -15,7 +14,7 @@ pub const MEMORY_ANNOTATION: &str = "drainlock/queue";
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct MemberObject {
+pub(super) struct MemberObject {
     metadata: Metadata,
     spec: Spec,
     status: Status,
@@ -54,7 +53,7 @@ struct Status {
 struct Condition {
     r#type: String,
     status: String,
-    last_transition_time: Option<Timestamp>,
+    last_transition_time: Date,
 }
 
 impl Object for MemberObject {
@@ -72,7 +71,7 @@ impl Object for MemberObject {
         Member {
             name: metadata.name,
             instance: instance.unwrap_or_default().to_owned(),
-            ready_since: ready.map(|ready| ready.last_transition_time.unwrap_or_default()),
+            ready_since: ready.map(|ready| ready.last_transition_time.0.unwrap_or_default()),
             claimed: metadata.annotations.claim.is_some(),
             memory: metadata.annotations.memory,
         }
@@ -88,7 +87,7 @@ impl Cluster {
 
 impl NodeApi {
     /// A Node that has gone needs nothing kept.
-    pub async fn keep(&self, memory: &str) -> Result<(), Failure> {
+    pub async fn store_memory(&self, memory: &str) -> Result<(), Failure> {
         let patch = json!({"metadata": {"annotations": {MEMORY_ANNOTATION: memory}}});
         match self.cluster.call::<IgnoredAny>(Request::merge(self.path().await?, &patch)).await {
             Ok(_) | Err(Failure::NotFound) => Ok(()),

@@ -12,6 +12,17 @@ const CORDON_TAINT: &str = "node.kubernetes.io/unschedulable";
 /// Far beyond any real one, and small enough to add to any time.
 const LONGEST_GRACE: i64 = 1 << 32;
 
+/// Kubernetes allows dates beyond jiff's last, and one such must not make a whole list unreadable.
+#[derive(Clone, Copy, Default, Deserialize)]
+#[serde(from = "Option<String>")]
+pub struct Date(pub Option<Timestamp>);
+
+impl From<Option<String>> for Date {
+    fn from(text: Option<String>) -> Date {
+        Date(text.and_then(|text| text.parse().ok()))
+    }
+}
+
 macro_rules! objects {
     ($(struct $name:ident { $($visibility:vis $field:ident: $type:ty,)* })*) => {$(
         #[derive(Default, Deserialize)]
@@ -30,7 +41,7 @@ objects! {
         labels: BTreeMap<String, String>,
         annotations: BTreeMap<String, String>,
         owner_references: Vec<OwnerReference>,
-        creation_timestamp: Option<Timestamp>,
+        creation_timestamp: Date,
         deletion_timestamp: Option<String>,
         deletion_grace_period_seconds: i64,
     }
@@ -48,7 +59,7 @@ objects! {
         host_path: Option<IgnoredAny>,
     }
     struct ClaimSource { claim_name: String, }
-    struct PodStatus { phase: String, reason: String, start_time: Option<Timestamp>, conditions: Vec<AnyCondition>, }
+    struct PodStatus { phase: String, reason: String, start_time: Date, conditions: Vec<AnyCondition>, }
 
     struct NodeObject { metadata: Metadata, spec: NodeSpec, status: NodeStatus, }
     struct NodeSpec { unschedulable: bool, taints: Vec<Taint>, }
@@ -87,7 +98,7 @@ impl Object for PodObject {
         let undisturbed_until =
             metadata.annotations.get("karpenter.sh/do-not-disrupt").and_then(|value| match value.as_str() {
                 "true" => Some(Timestamp::MAX),
-                span => status.start_time?.checked_add(parse_span(span)?).ok(),
+                span => status.start_time.0?.checked_add(parse_span(span)?).ok(),
             });
         let local = spec.volumes.iter().filter(|volume| volume.empty_dir.or(volume.host_path).is_some());
         Pod {
@@ -97,7 +108,7 @@ impl Object for PodObject {
                 kind,
                 name,
             }),
-            created: metadata.creation_timestamp,
+            created: metadata.creation_timestamp.0,
             priority: spec.priority,
             grace: span(spec.termination_grace_period_seconds.unwrap_or(30)),
             mirror: metadata.annotations.contains_key("kubernetes.io/config.mirror"),
@@ -163,37 +174,4 @@ impl Object for ConfigMapObject {
 }
 
 #[cfg(test)]
-mod tests {
-    use proptest::prelude::*;
-    use serde_json::json;
-
-    use super::*;
-    use crate::testing::{sample_clock, seeded};
-
-    fn pod(do_not_disrupt: &str, grace: i64) -> Pod {
-        let object = json!({
-            "metadata": {"annotations": {"karpenter.sh/do-not-disrupt": do_not_disrupt}},
-            "spec": {"terminationGracePeriodSeconds": grace},
-            "status": {"startTime": sample_clock().wall},
-        });
-        serde_json::from_value::<PodObject>(object).unwrap().seen()
-    }
-
-    #[test]
-    fn do_not_disrupt_is_for_ever_or_for_a_time_from_the_start() {
-        let until =
-            ["true", "1h30m", "false", "18446744073709551615s 1000ms"].map(|text| pod(text, 30).undisturbed_until);
-        assert_eq!(until, [Some(Timestamp::MAX), Some(sample_clock().wall + secs(5400)), None, None]);
-    }
-
-    proptest! {
-        #![proptest_config(seeded())]
-
-        #[test]
-        fn whatever_a_pod_says_gives_times_that_can_be_reckoned_with(text in "([0-9]{1,20}(ns|ms|s|h|y) ?){1,4}", grace: i64) {
-            let pod = pod(&text, grace);
-            prop_assert!(pod.grace <= secs(LONGEST_GRACE as u64));
-            prop_assert!(pod.undisturbed_until.is_none_or(|until| until >= sample_clock().wall));
-        }
-    }
-}
+mod tests;

@@ -124,7 +124,7 @@ impl Clerk {
             async move {
                 // A leader that was cut off must not overwrite what its successor has stored.
                 let _ = leading.wait_for(|leading| *leading).await.map(drop);
-                api.keep(&text)
+                api.store_memory(&text)
                     .await
                     .map_err(|why| format!("{}: cannot store the state: {why}", api.known_name().unwrap_or_default()))
             }
