@@ -74,13 +74,18 @@ impl Cluster {
 }
 
 fn removal(reply: &Response<Bytes>) -> Option<Removal> {
+    if reply.status().is_success() {
+        return Some(Removal::Begun);
+    }
+    let message = message(reply);
     match reply.status().as_u16() {
-        200..300 => Some(Removal::Begun),
+        // A webhook chooses its own code and words.
+        _ if webhook(&message).is_some() => None,
         // A proxy's 404 says nothing about the pod.
-        404 if message(reply).contains("not found") && webhook(&message(reply)).is_none() => Some(Removal::AlreadyGone),
+        404 if message.contains("not found") => Some(Removal::AlreadyGone),
         // The name now belongs to another pod, here or on another node.
-        409 if message(reply).contains("UID") => Some(Removal::AlreadyGone),
-        403 if message(reply).contains("spec.nodeName set to itself") => Some(Removal::AlreadyGone),
+        409 if message.contains("UID") => Some(Removal::AlreadyGone),
+        403 if message.contains("spec.nodeName set to itself") => Some(Removal::AlreadyGone),
         _ => None,
     }
 }
@@ -147,6 +152,15 @@ mod tests {
         #[test]
         fn a_reply_that_is_no_status_never_counts_as_a_removal(code in 300..600u16, body in "\\PC{0,40}") {
             prop_assert!(verdict(code, body).is_err());
+        }
+
+        #[test]
+        fn a_webhooks_denial_is_a_refusal_whatever_it_says(
+            code in prop::sample::select(&[400u16, 403, 404, 409, 429, 500][..]),
+            words in "(not found|UID|spec.nodeName set to itself|more than one PodDisruptionBudget|\\PC{0,9}){1,3}",
+        ) {
+            let message = format!("admission webhook \"a.io\" denied the request: {words}");
+            prop_assert_eq!(verdict(code, json!({"message": message})), Err(Refusal::Webhook("a.io".into())));
         }
     }
 }
