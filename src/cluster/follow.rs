@@ -1,12 +1,16 @@
 //! Lists a collection once, then watches it, through outages and expired versions.
 
+use std::io;
 use std::time::Duration;
 
+use futures::TryStreamExt;
 use http_body_util::BodyExt;
 use serde::Deserialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
+use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt};
 use tokio::time::{Instant, sleep, timeout};
+use tokio_util::io::StreamReader;
 
 use super::node::NODES;
 use super::objects::{Metadata, Object};
@@ -16,7 +20,7 @@ use crate::engine::{Change, Failure, secs};
 /// The API server sends a bookmark each minute, so longer silence means a dead connection.
 const SILENCE: Duration = secs(75);
 /// Several times what etcd stores.
-const LARGEST_OBJECT: usize = 8 << 20;
+const LARGEST_OBJECT: u64 = 8 << 20;
 const PAGE: usize = 250;
 const MOST_PAGES: usize = 400;
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
@@ -118,7 +122,7 @@ impl Cluster {
         loop {
             let began = Instant::now();
             let result = self.catch_up::<T>(collection, &mut version, &tell).await;
-            if began.elapsed() > LIST_TIMEOUT {
+            if result.is_ok() && began.elapsed() > LIST_TIMEOUT {
                 backoff = Backoff::new();
             }
             let denied = matches!(result, Err(Failure::Denied(_)));
@@ -153,37 +157,70 @@ impl Cluster {
             version.take_if(|_| matches!(reply.status().as_u16(), 410 | 504));
             return if version.is_none() { Ok(()) } else { Err(failure(&reply)) };
         }
-        let (mut body, mut pending) = (response.into_body(), Vec::new());
-        while let Ok(Some(Ok(frame))) = timeout(SILENCE, body.frame()).await {
-            pending.extend_from_slice(&frame.into_data().unwrap_or_default());
-            let whole = pending.iter().rposition(|byte| *byte == b'\n').map_or(0, |end| end + 1);
-            let mut lines = pending[..whole].split_inclusive(|byte| *byte == b'\n');
-            if pending.len() - whole > LARGEST_OBJECT || !lines.all(|line| pass_on::<T>(line, version, tell).is_some())
-            {
-                *version = None;
-                break;
-            }
-            pending.drain(..whole);
+        let mut events = StreamReader::new(response.into_body().into_data_stream().map_err(io::Error::other));
+        while version.is_some()
+            && let Some(line) = next_line(&mut events).await
+        {
+            *version = pass_on::<T>(&line, tell);
         }
         Ok(())
     }
 }
 
-/// `None` if the watch cannot go on from here.
-fn pass_on<T: Object>(line: &[u8], version: &mut Option<String>, tell: &impl Fn(Change<T::Seen>)) -> Option<()> {
+/// `None` once the watch has ended, if only in silence. A line over the limit is cut, and so unreadable.
+async fn next_line(events: impl AsyncBufRead + Unpin) -> Option<Vec<u8>> {
+    let (mut line, mut limited) = (Vec::new(), events.take(LARGEST_OBJECT));
+    timeout(SILENCE, limited.read_until(b'\n', &mut line)).await.ok()?.ok()?;
+    (line.ends_with(b"\n") || limited.limit() == 0).then_some(line)
+}
+
+/// Returns the version that the watch has reached; `None` if it cannot go on from here.
+fn pass_on<T: Object>(line: &[u8], tell: &impl Fn(Change<T::Seen>)) -> Option<String> {
     let event: WatchEvent = serde_json::from_slice(line).ok()?;
     let change = match event.r#type {
         "ADDED" | "MODIFIED" => Change::Put,
         "DELETED" => Change::Removed,
         "BOOKMARK" => {
             let bookmark: Value = serde_json::from_str(event.object.get()).ok()?;
-            *version = Some(bookmark["metadata"]["resourceVersion"].as_str()?.to_owned());
-            return Some(());
+            return Some(bookmark["metadata"]["resourceVersion"].as_str()?.to_owned());
         }
         _ => return None,
     };
     let object: T = serde_json::from_str(event.object.get()).ok()?;
-    *version = Some(object.version().to_owned());
+    let version = object.version().to_owned();
     tell(change(object.seen()));
-    Some(())
+    Some(version)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::cell::Cell;
+
+    use proptest::prelude::*;
+    use serde_json::json;
+
+    use super::*;
+    use crate::cluster::objects::ConfigMapObject;
+    use crate::testing::{seeded, spoilt};
+
+    #[tokio::test]
+    async fn only_whole_lines_are_read_and_an_endless_one_is_cut() {
+        let mut events = &b"one\ntw"[..];
+        assert_eq!((next_line(&mut events).await, next_line(&mut events).await), (Some(b"one\n".into()), None));
+        let endless = tokio::io::BufReader::new(tokio::io::repeat(b' '));
+        assert_eq!(next_line(endless).await.map(|line| line.len() as u64), Some(LARGEST_OBJECT));
+    }
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn a_watch_goes_on_only_past_an_event_that_it_has_passed_on(
+            (event, _) in spoilt(json!({"type": "ADDED", "object": {"metadata": {"resourceVersion": "7"}, "data": {"a": "b"}}})),
+        ) {
+            let told = Cell::new(None);
+            let tell = |change| told.set(single(change).ok().map(|map: crate::engine::ConfigMap| map.version));
+            prop_assert_eq!(pass_on::<ConfigMapObject>(event.to_string().as_bytes(), &tell), told.take());
+        }
+    }
 }
