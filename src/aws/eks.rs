@@ -16,6 +16,7 @@ use crate::report::causes;
 
 /// EKS accepts a token for 15 minutes.
 const LIFE: Duration = secs(14 * 60);
+const CREDENTIALS: Duration = secs(10);
 /// By the start of the region's name; the first match counts.
 const DOMAINS: [(&str, &str); 5] = [
     ("cn-", "amazonaws.com.cn"),
@@ -53,7 +54,10 @@ impl TokenRequest {
         let sdk = aws.sdk(self.region.as_deref()).await?;
         let region = self.region.clone().or(sdk.region().map(ToString::to_string)).ok_or("no region is known")?;
         let provider = sdk.credentials_provider().ok_or("there are no AWS credentials")?;
-        let credentials = provider.provide_credentials().await.map_err(|error| causes(&error))?;
+        // The SDK's timeouts cover its operations, not this.
+        let credentials = tokio::time::timeout(CREDENTIALS, provider.provide_credentials()).await;
+        let credentials =
+            credentials.map_err(|_| "no AWS credentials came in time")?.map_err(|error| causes(&error))?;
         let now = SystemTime::now();
         let expires =
             credentials.expiry().filter(|expiry| *expiry > now).map_or(now + LIFE, |expiry| expiry.min(now + LIFE));

@@ -3,11 +3,12 @@
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, SystemTime};
 
 use futures::FutureExt;
 use futures::future::{BoxFuture, Shared};
 use jiff::Timestamp;
+use tokio::time::{Instant, sleep, timeout_at};
 
 use super::{kubeconfig, plugin};
 use crate::aws::Aws;
@@ -17,8 +18,10 @@ use crate::report::causes;
 
 /// A token is renewed this long before it expires, so that one is in hand for a whole shutdown.
 const AHEAD: Duration = secs(5 * 60);
-/// However often the API server refuses credentials, they are fetched anew only this often.
+/// However often credentials are refused or cannot be had, they are fetched anew only this often.
 const RENEWAL_PAUSE: Duration = secs(2);
+/// How long a renewal may hold up requests for which the old credentials may still do.
+const RENEWAL_WAIT: Duration = secs(2);
 
 pub enum Identity {
     /// Kubelet's own.
@@ -39,8 +42,8 @@ type Renewal = Shared<BoxFuture<'static, Result<Arc<Session>, Failure>>>;
 #[derive(Default)]
 struct State {
     current: Option<Arc<Session>>,
-    /// It is a task of its own, so that a slow plugin outlives the requests that wait for it.
-    renewal: Option<Renewal>,
+    /// With when it began. It is a task of its own, so that a slow plugin outlives the requests that wait for it.
+    renewal: Option<(Renewal, Instant)>,
 }
 
 pub(super) struct Session {
@@ -70,7 +73,7 @@ impl Credentials {
 
     pub async fn keep_warm(self: Arc<Self>) {
         loop {
-            tokio::time::sleep(secs(30)).await;
+            sleep(secs(30)).await;
             let _ = self.session_lasting(AHEAD).await;
         }
     }
@@ -95,21 +98,28 @@ impl Credentials {
         }
         let start = || {
             let task = tokio::spawn(self.clone().renew());
-            task.map(|ended| ended.unwrap_or_else(|error| Err(Failure::Unavailable(error.to_string()))))
-                .boxed()
-                .shared()
+            let outcome = task.map(|ended| ended.unwrap_or_else(|error| Err(Failure::Unavailable(error.to_string()))));
+            (outcome.boxed().shared(), Instant::now())
         };
-        let renewal = self.state().renewal.get_or_insert_with(start).clone();
-        renewal.await
+        let (renewal, began) = self.state().renewal.get_or_insert_with(start).clone();
+        // A file may be half written or a plugin may hang, and what was got before may well still work.
+        let usable = self.state().current.clone().filter(|old| old.expires.is_none_or(|at| at > Timestamp::now()));
+        let Some(old) = usable else { return renewal.await };
+        Ok(timeout_at(began + RENEWAL_WAIT, renewal).await.ok().and_then(Result::ok).unwrap_or(old))
     }
 
     async fn renew(self: Arc<Self>) -> Result<Arc<Session>, Failure> {
-        let made = self.make_session().await;
-        let mut state = self.state();
-        state.renewal = None;
-        // A file may be half written, and what was read before may well still work.
-        let usable = state.current.clone().filter(|old| old.expires.is_none_or(|at| at > Timestamp::now()));
-        made.map(|session| state.current.insert(Arc::new(session)).clone()).or_else(|failure| usable.ok_or(failure))
+        let made = self.make_session().await.map(Arc::new);
+        match &made {
+            Ok(session) => *self.state() = State { current: Some(session.clone()), renewal: None },
+            Err(Failure::NoKubeconfig) => self.state().renewal = None,
+            // Until the pause is over, this failure answers every request.
+            Err(_) => drop(tokio::spawn(async move {
+                sleep(RENEWAL_PAUSE).await;
+                self.state().renewal = None;
+            })),
+        }
+        made
     }
 
     fn written(&self, file: &Path) -> Option<SystemTime> {

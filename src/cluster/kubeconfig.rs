@@ -14,10 +14,21 @@ use rustls::pki_types::pem::PemObject;
 
 use crate::host::{Host, variable};
 
+/// A kubeconfig with a thousand clusters has some 3 MiB.
+const LARGEST_FILE: u64 = 16 << 20;
+
+/// kube reads each file whole.
+fn refuse_if_large(file: &Path) -> anyhow::Result<()> {
+    let is_large = file.metadata().is_ok_and(|file| file.len() > LARGEST_FILE);
+    anyhow::ensure!(!is_large, "{} is larger than the limit of 16 MiB", file.display());
+    Ok(())
+}
+
 /// Merges `files`, and adds to them those that the chosen context names, by the host's names.
 pub fn read(host: &Host, files: &mut Vec<PathBuf>, context: Option<&str>) -> anyhow::Result<kube::Config> {
     let mut merged = Kubeconfig::default();
     for file in files.iter() {
+        refuse_if_large(&host.path(file))?;
         merged = merged.merge(Kubeconfig::read_from(host.path(file)).map_err(|error| match error {
             // The parser quotes the lines around the fault, which may hold a key or a token.
             KubeconfigError::Parse(_) => anyhow!("it is not a kubeconfig in valid YAML"),
@@ -37,6 +48,7 @@ pub fn read(host: &Host, files: &mut Vec<PathBuf>, context: Option<&str>) -> any
         // kube has put the kubeconfig's own folder, and with it the host's root, before relative paths.
         let on_host = Path::new("/").join(Path::new(named).strip_prefix(host.path("/")).unwrap_or(Path::new(named)));
         *named = host.path(&on_host).display().to_string();
+        refuse_if_large(Path::new(named))?;
         files.push(on_host);
     }
     let authority = match (&cluster.certificate_authority_data, &cluster.certificate_authority) {
@@ -78,7 +90,54 @@ fn proxy(url: &str) -> anyhow::Result<Uri> {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+    use serde_json::{Value, json};
+
     use super::*;
+    use crate::testing::{seeded, spoilt};
+
+    fn kubeconfig() -> Value {
+        let cluster =
+            json!({"server": "https://a:6443", "proxy-url": "http://u:SECRET@proxy", "certificate-authority-data": ""});
+        json!({
+            "current-context": "x",
+            "contexts": [{"name": "x", "context": {"cluster": "c", "user": "u"}}],
+            "clusters": [{"name": "c", "cluster": cluster}],
+            "users": [{"name": "u", "user": {"token": "SECRET", "client-key": "key.pem"}}],
+        })
+    }
+
+    /// Reads `text` as a kubeconfig, in a folder where `key.pem` has `key_size` bytes.
+    fn read_text(text: &str, key_size: u64) -> Result<kube::Config, String> {
+        let folder = tempfile::tempdir().unwrap();
+        std::fs::write(folder.path().join("config"), text).unwrap();
+        std::fs::File::create(folder.path().join("key.pem")).unwrap().set_len(key_size).unwrap();
+        read(&Host::detect(), &mut vec![folder.path().join("config")], None).map_err(|error| format!("{error:#}"))
+    }
+
+    #[test]
+    fn a_kubeconfig_or_a_file_that_it_names_is_refused_past_the_limit() {
+        let text = kubeconfig().to_string();
+        assert!(read_text(&text, LARGEST_FILE).is_ok());
+        assert!(read_text(&text, LARGEST_FILE + 1).unwrap_err().contains("key.pem is larger than the limit"));
+        let padded = text + &" ".repeat(LARGEST_FILE as usize);
+        assert!(read_text(&padded, 0).unwrap_err().contains("config is larger than the limit"));
+    }
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn a_spoilt_kubeconfig_gives_its_own_server_or_an_error_without_a_secret(
+            (config, pointer) in spoilt(kubeconfig()),
+            cut in 0..1000usize,
+        ) {
+            match read_text(&config.to_string().chars().take(cut).collect::<String>(), 0) {
+                Ok(config) => prop_assert!(config.cluster_url.host() == Some("a") || pointer.ends_with("server")),
+                Err(why) => prop_assert!(!why.contains("SEC"), "{}", why),
+            }
+        }
+    }
 
     fn chosen(server: &str, https_proxy: &str, no_proxy: &str) -> anyhow::Result<Option<String>> {
         let proxy = proxy_for(&server.parse().unwrap(), Some(https_proxy.into()), Some(no_proxy.into()))?;

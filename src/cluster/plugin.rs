@@ -1,5 +1,6 @@
 //! Exec credential plugins. kube would run one three times, blocking and without a timeout.
 
+use std::io;
 use std::process::Stdio;
 use std::time::Duration;
 
@@ -8,6 +9,7 @@ use jiff::Timestamp;
 use kube::config::{AuthInfo, ExecConfig};
 use serde::Deserialize;
 use serde_json::json;
+use tokio::io::{AsyncRead, AsyncReadExt};
 
 use crate::aws::Aws;
 use crate::aws::eks::TokenRequest;
@@ -17,6 +19,7 @@ use crate::host::{Host, commands};
 const NODE_TIMEOUT: Duration = secs(20);
 /// A person may have to log in.
 const OPERATOR_TIMEOUT: Duration = secs(180);
+const MOST_OUTPUT: u64 = 1 << 20;
 
 #[derive(Deserialize)]
 struct ExecCredential {
@@ -71,18 +74,65 @@ async fn run(command: &str, plugin: &ExecConfig, attended: bool) -> Result<Grant
     child.args(plugin.args.iter().flatten()).envs(variables(plugin)).env("KUBERNETES_EXEC_INFO", info.to_string());
     let (timeout, stderr) =
         if attended { (OPERATOR_TIMEOUT, Stdio::inherit()) } else { (NODE_TIMEOUT, Stdio::piped()) };
-    let child =
+    let mut child =
         child.stdout(Stdio::piped()).stderr(stderr).spawn().map_err(|error| format!("cannot be started: {error}"))?;
-    let output = tokio::time::timeout(timeout, child.wait_with_output()).await;
-    let output = output
+    let (stdout, stderr) = (printed(child.stdout.take()), printed(child.stderr.take()));
+    let ended = tokio::time::timeout(timeout, async { tokio::try_join!(child.wait(), stdout, stderr) }).await;
+    let (status, stdout, stderr) = ended
         .map_err(|_| format!("gave no answer within {}s", timeout.as_secs()))?
         .map_err(|error| error.to_string())?;
-    if !output.status.success() {
-        let said = String::from_utf8_lossy(&output.stderr);
-        return Err(format!("failed ({}) {:.200}", output.status, said.trim().lines().last().unwrap_or_default()));
+    if !status.success() {
+        let said = String::from_utf8_lossy(&stderr);
+        return Err(format!("failed ({status}) {:.200}", said.trim().lines().last().unwrap_or_default()));
     }
+    grant(&stdout)
+}
+
+async fn printed(pipe: Option<impl AsyncRead + Unpin>) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    if let Some(pipe) = pipe
+        && pipe.take(MOST_OUTPUT + 1).read_to_end(&mut bytes).await? as u64 > MOST_OUTPUT
+    {
+        return Err(io::Error::other("printed more than the limit of 1 MiB"));
+    }
+    Ok(bytes)
+}
+
+fn grant(printed: &[u8]) -> Result<Grant, String> {
     // The parser's own message could quote the token.
-    serde_json::from_slice(&output.stdout)
+    serde_json::from_slice(printed)
         .map(|ExecCredential { status }| status)
         .map_err(|_| "printed no ExecCredential".into())
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::testing::{seeded, spoilt};
+
+    #[tokio::test]
+    async fn a_plugin_that_prints_without_end_is_stopped_at_the_limit() {
+        for script in ["yes", "yes >&2"] {
+            let plugin = serde_json::from_value(json!({"args": ["-c", script]})).unwrap();
+            assert_eq!(run("sh", &plugin, false).await.err().unwrap(), "printed more than the limit of 1 MiB");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn a_spoilt_grant_gives_its_token_or_an_error_without_it(
+            (reply, pointer) in spoilt(json!({"kind": "x", "status": {"token": "SECRET", "expirationTimestamp": "2030-03-05T10:00:00Z"}})),
+            cut in 0..200usize,
+        ) {
+            let text = reply.to_string();
+            match grant(&text.as_bytes()[..cut.min(text.len())]) {
+                Ok(grant) => prop_assert!(grant.token.as_deref() == Some("SECRET") || "/status/token".starts_with(&pointer)),
+                Err(why) => prop_assert!(!why.contains("SEC")),
+            }
+        }
+    }
 }
