@@ -45,12 +45,15 @@ const LIST_TIMEOUT: Duration = secs(30);
 /// Evictions in flight, over all the nodes that this process drains. As many deletions may be, so
 /// that evictions that hang cannot cost a pod its last safe moment.
 const MOST_REMOVALS: usize = 32;
+/// Pods whose volumes are being looked up.
+const MOST_LOOKUPS: usize = 32;
 
 #[derive(Clone)]
 pub struct Cluster {
     pub credentials: Arc<Credentials>,
     evictions: Arc<Semaphore>,
     deletions: Arc<Semaphore>,
+    lookups: Arc<Semaphore>,
 }
 
 struct Request {
@@ -139,8 +142,9 @@ async fn collect(response: Response<Body>) -> Result<Response<Bytes>, Failure> {
 
 impl Cluster {
     pub fn new(credentials: Credentials) -> Cluster {
-        let [evictions, deletions] = [MOST_REMOVALS; 2].map(|most| Arc::new(Semaphore::new(most)));
-        Cluster { credentials: Arc::new(credentials), evictions, deletions }
+        let [evictions, deletions, lookups] =
+            [MOST_REMOVALS, MOST_REMOVALS, MOST_LOOKUPS].map(|most| Arc::new(Semaphore::new(most)));
+        Cluster { credentials: Arc::new(credentials), evictions, deletions, lookups }
     }
 
     /// The caller bounds the wait.

@@ -4,34 +4,33 @@ use ring::digest::{SHA256, digest};
 use serde::de::IgnoredAny;
 use serde_json::Value;
 
-use super::{NodeApi, Request, path};
+use super::{NodeApi, Request, USUAL_TIMEOUT, bounded, path};
 use crate::engine::Failure;
 
 impl NodeApi {
-    /// Claims that cannot be read, or are not CSI volumes, are left out.
-    pub async fn attachments(&self, namespace: &str, claims: &[String]) -> Vec<String> {
-        let found = futures::future::join_all(claims.iter().map(|claim| self.attachment(namespace, claim))).await;
-        found.into_iter().flatten().collect()
+    /// Claims that have gone, or are not CSI volumes, are left out.
+    pub async fn attachments(&self, namespace: &str, claims: &[String]) -> Result<Vec<String>, Failure> {
+        let _turn = bounded(USUAL_TIMEOUT, async { Ok(self.cluster.lookups.acquire().await) }).await?;
+        let mut names = Vec::new();
+        for claim in claims {
+            let volume = match self.volume_of(namespace, claim).await {
+                Err(Failure::NotFound | Failure::Denied(_)) => continue,
+                volume => volume?,
+            };
+            names.extend(attachment_name(&volume, self.name().await?));
+        }
+        Ok(names)
     }
 
-    async fn attachment(&self, namespace: &str, claim: &str) -> Option<String> {
-        let claim: Value =
-            self.cluster.call(Request::get(path(namespace, "persistentvolumeclaims", claim))).await.ok()?;
-        let volume =
-            format!("/api/v1/persistentvolumes/{}", urlencoding::encode(claim["spec"]["volumeName"].as_str()?));
-        let volume: Value = self.cluster.call(Request::get(volume)).await.ok()?;
-        let (handle, driver) =
-            match (&volume["spec"]["csi"], volume["spec"]["awsElasticBlockStore"]["volumeID"].as_str()) {
-                // The EBS driver attaches volumes of the old kind too, under their bare id.
-                (_, Some(id)) => (id.rsplit('/').next()?, "ebs.csi.aws.com"),
-                (csi, None) => (csi["volumeHandle"].as_str()?, csi["driver"].as_str()?),
-            };
-        let hash = digest(&SHA256, format!("{handle}{driver}{}", self.name().await.ok()?).as_bytes());
-        Some(hash.as_ref().iter().fold("csi-".to_owned(), |name, byte| format!("{name}{byte:02x}")))
+    async fn volume_of(&self, namespace: &str, claim: &str) -> Result<Value, Failure> {
+        let claim: Value = self.cluster.call(Request::get(path(namespace, "persistentvolumeclaims", claim))).await?;
+        let name = urlencoding::encode(claim["spec"]["volumeName"].as_str().ok_or(Failure::NotFound)?);
+        self.cluster.call(Request::get(format!("/api/v1/persistentvolumes/{name}"))).await
     }
 
     pub async fn is_attached(&self, attachment: &str) -> Result<bool, Failure> {
-        let request = Request::get(format!("/apis/storage.k8s.io/v1/volumeattachments/{attachment}"));
+        let name = urlencoding::encode(attachment);
+        let request = Request::get(format!("/apis/storage.k8s.io/v1/volumeattachments/{name}"));
         match self.cluster.call::<IgnoredAny>(request).await {
             Ok(_) => Ok(true),
             // A node's right to read one ends with it.
@@ -39,4 +38,14 @@ impl NodeApi {
             Err(failure) => Err(failure),
         }
     }
+}
+
+fn attachment_name(volume: &Value, node: &str) -> Option<String> {
+    let (handle, driver) = match (&volume["spec"]["csi"], volume["spec"]["awsElasticBlockStore"]["volumeID"].as_str()) {
+        // The EBS driver attaches volumes of the old kind too, under their bare id.
+        (_, Some(id)) => (id.rsplit('/').next()?, "ebs.csi.aws.com"),
+        (csi, None) => (csi["volumeHandle"].as_str()?, csi["driver"].as_str()?),
+    };
+    let hash = digest(&SHA256, format!("{handle}{driver}{node}").as_bytes());
+    Some(hash.as_ref().iter().fold("csi-".to_owned(), |name, byte| format!("{name}{byte:02x}")))
 }

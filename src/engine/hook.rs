@@ -86,6 +86,11 @@ impl Hooks {
         Hooks { since, begun, ours: None, lookup: Call::default() }
     }
 
+    /// A stored list may be older than the settings, and on a Node it can be written by that node.
+    pub fn keep_ours(&mut self, rules: &Rules) {
+        self.ours.iter_mut().for_each(|ours| ours.retain(|hook| is_ours(&rules.hooks, &hook.terms.name)));
+    }
+
     pub fn names(&self) -> Vec<String> {
         self.ours.iter().flatten().map(|hook| hook.terms.name.clone()).collect()
     }

@@ -72,6 +72,12 @@ pub struct Memory {
     tidings: Option<queue::Tidings>,
 }
 
+impl Memory {
+    fn keep_our_hooks(&mut self, rules: &Rules) {
+        self.incident.iter_mut().flat_map(|incident| &mut incident.hooks).for_each(|hooks| hooks.keep_ours(rules));
+    }
+}
+
 /// Where an incident stands, for people who ask.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Standing {
@@ -110,6 +116,7 @@ impl Engine {
         let sources = rules.sources();
         memory.notices.standing.retain(|notice| sources.contains(&notice.kind));
         memory.shutdown = memory.shutdown.and_then(|it| it.recalled(now)).filter(|_| sources.contains(&Kind::Shutdown));
+        memory.keep_our_hooks(&rules);
         let manual = Engine::manual(rules, boot_id, now, seed);
         let memory = Memory { boot_id: boot_id.to_owned(), ..memory };
         // A daemon cannot know what an earlier boot left on the Node without looking.
@@ -214,7 +221,7 @@ impl Engine {
                 incident.drain.pods.evicted(step, &self.rules, &schedule, &uid, result);
             }
             Event::Deleted { uid, result } => incident.drain.pods.deleted(step, &uid, result),
-            Event::Volumes { uid, attachments } => incident.drain.pods.volumes.resolved(uid, attachments),
+            Event::Volumes { uid, attachments } => incident.drain.pods.volumes.resolved(step, uid, attachments),
             Event::Attachment { name, exists } => incident.drain.pods.volumes.checked(step, &name, exists),
             Event::CommandsDone(timing) => incident.drain.commands_done(timing),
             Event::Flushed => incident.flushed = true,

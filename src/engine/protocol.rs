@@ -35,7 +35,7 @@ pub enum Event {
     /// The names that the pod's VolumeAttachments have, if they exist.
     Volumes {
         uid: String,
-        attachments: Vec<String>,
+        attachments: Result<Vec<String>, Failure>,
     },
     Attachment {
         name: String,

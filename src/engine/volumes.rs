@@ -36,8 +36,13 @@ impl Volumes {
         step.reached(asked + RESOLVE)
     }
 
-    pub fn resolved(&mut self, uid: String, attachments: Vec<String>) {
-        self.attachments.insert(uid, attachments.into_iter().collect());
+    pub fn resolved(&mut self, step: &mut Step, uid: String, attachments: Result<Vec<String>, Failure>) {
+        if let Err(failure) = &attachments {
+            step.record(Record::Trouble(format!(
+                "some volumes are not waited for, as they cannot be looked up: {failure}"
+            )));
+        }
+        self.attachments.insert(uid, attachments.into_iter().flatten().collect());
     }
 
     pub fn checked(&mut self, step: &mut Step, name: &str, exists: Result<bool, Failure>) {

@@ -14,8 +14,9 @@ use super::{Claimant, Engine, Incident, Memory, Mode, Moment, Rules, Step};
 
 impl Engine {
     /// `memory` is what the Node keeps, and `claimed` whether it has the queue's claim.
-    pub fn queue(rules: Rules, memory: Memory, claimed: bool, now: Moment, seed: u64) -> Engine {
-        let memory = Memory { tidings: Some(memory.tidings.unwrap_or_default()), ..memory };
+    pub fn queue(rules: Rules, mut memory: Memory, claimed: bool, now: Moment, seed: u64) -> Engine {
+        memory.tidings.get_or_insert_default();
+        memory.keep_our_hooks(&rules);
         Engine { memory, marks: Marks::new(Claimant::Queue, claimed), ..Engine::manual(rules, "", now, seed) }
     }
 

@@ -95,4 +95,5 @@ fn claims_that_cannot_be_resolved_delay_the_eviction_by_a_second() {
     let world = with_commands([pod("db").volume("data", 0)], 4).at(0, maintenance()).at(1, api_silent(20)).run(6);
     assert_eq!(acted!(world, Action::ResolveVolumes { .. }), [4]);
     assert_eq!(acted!(world, Action::Evict { .. }), [5]);
+    assert!(world.run(10).troubled_by("some volumes are not waited for"));
 }

@@ -62,7 +62,7 @@ impl Machine {
             Action::ResolveVolumes { pod, claims } => {
                 // A node may read a pod's claims only while the pod exists.
                 let attachments = self.workload(&pod.uid).map(|_| claims.clone()).unwrap_or_default();
-                Event::Volumes { uid: pod.uid.clone(), attachments }
+                Event::Volumes { uid: pod.uid.clone(), attachments: Ok(attachments) }
             }
             Action::CheckAttachment(name) => {
                 Event::Attachment { name: name.clone(), exists: Ok(self.is_attached(name, shared.now)) }

@@ -60,7 +60,7 @@ impl Fault {
                 Event::Evicted { uid: pod.uid, result: Err(refusal) }
             }
             Action::Delete { pod, .. } => Event::Deleted { uid: pod.uid, result: Err(failure) },
-            Action::ResolveVolumes { pod, .. } => Event::Volumes { uid: pod.uid, attachments: Vec::new() },
+            Action::ResolveVolumes { pod, .. } => Event::Volumes { uid: pod.uid, attachments: Err(failure) },
             Action::CheckAttachment(name) => Event::Attachment { name, exists: Err(failure) },
             Action::FindHooks => Event::HooksFound(Err(HookFailure::Unavailable(why))),
             Action::CallHook { name, call } => {
