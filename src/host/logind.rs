@@ -104,20 +104,20 @@ impl Logind {
         Ok(Logind(ManagerProxy::builder(&connect(host).await?).cache_properties(CacheProperties::No).build().await?))
     }
 
-    /// Waits for a first answer, which starts logind if need be.
+    /// Waits for a first answer, which starts logind if need be, and returns the longest delay.
     ///
     /// The logind of systemd 257 outlives a restart of the bus, yet never joins the new one, and so
     /// can neither grant a lock nor power off. If allowed to `revive` it, this restarts it.
-    pub async fn greet(&self, revive: bool) -> Result<()> {
+    pub async fn greet(&self, revive: bool) -> Result<Duration> {
         let mut answer = std::pin::pin!(self.longest_delay());
         if let Ok(answer) = tokio::time::timeout(SILENCE, &mut answer).await {
-            return answer.map(drop);
+            return answer;
         }
         if revive && self.is_off_the_bus().await.unwrap_or(false) {
             log::warning("restarting systemd-logind, which is running but has lost the bus".into());
             systemd(self.0.inner().connection()).await?.try_restart_unit("systemd-logind.service", "fail").await?;
         }
-        answer.await.map(drop)
+        answer.await
     }
 
     async fn is_off_the_bus(&self) -> Result<bool> {

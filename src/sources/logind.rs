@@ -117,9 +117,8 @@ impl Holder {
     async fn serve(&mut self, complaint: &mut Complaint) -> zbus::Result<()> {
         let logind = Logind::connect(&self.host).await?;
         let mut preparations = logind.0.receive_prepare_for_shutdown().await?;
-        let mut session = Session::default();
         // Before owners are followed, so that logind's start does not look like a restart.
-        logind.greet(self.takes_locks).await?;
+        let mut session = Session { longest_delay: logind.greet(self.takes_locks).await?, ..Session::default() };
         let mut owners = logind.0.inner().receive_owner_changed().await?;
         match logind.0.preparing_for_shutdown().await? {
             true => self.preparing(&logind, &mut session).await,
