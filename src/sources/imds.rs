@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use jiff::tz::TimeZone;
-use jiff::{Timestamp, civil};
+use jiff::Timestamp;
+use jiff::fmt::rfc2822::DateTimeParser;
 use serde_json::Value;
 use tokio::time::{Instant, sleep_until};
 
@@ -75,9 +75,7 @@ pub fn text(value: &Value) -> String {
 /// EC2 writes `2030-03-05T10:02:00Z`, `5 Mar 2030 10:20:00 GMT`, and the latter with a weekday.
 pub fn date(value: &Value) -> Option<Timestamp> {
     let text = value.as_str()?.trim();
-    let without_weekday = text.split_once(", ").map_or(text, |(_, rest)| rest);
-    let spelt_out = || civil::DateTime::strptime("%d %b %Y %H:%M:%S GMT", without_weekday).ok();
-    text.parse().ok().or_else(|| TimeZone::UTC.to_timestamp(spelt_out()?).ok())
+    text.parse().or_else(|_| DateTimeParser::new().relaxed_weekday(true).parse_timestamp(text)).ok()
 }
 
 /// An object with one of `keys` at least, which tells a notice from some proxy's error page.
@@ -115,12 +113,14 @@ fn maintenance(body: Option<&str>) -> Result<Sign, &'static str> {
 }
 
 fn lifecycle(body: Option<&str>) -> Result<Sign, &'static str> {
-    let state = |body: &str| match body.trim().split_once(':').unwrap_or((body.trim(), "")) {
-        ("InService", "") => Ok(TargetState::InService),
-        ("Terminated", "") => Ok(TargetState::Terminated),
-        ("Standby", "") => Ok(TargetState::Standby),
-        ("Detached", "") => Ok(TargetState::Detached),
-        ("Warmed", how @ ("Stopped" | "Running" | "Hibernated" | "Terminated")) => Ok(TargetState::Warmed(how.into())),
+    let state = |body: &str| match body.trim() {
+        "InService" => Ok(TargetState::InService),
+        "Terminated" => Ok(TargetState::Terminated),
+        "Standby" => Ok(TargetState::Standby),
+        "Detached" => Ok(TargetState::Detached),
+        state @ ("Warmed:Stopped" | "Warmed:Running" | "Warmed:Hibernated" | "Warmed:Terminated") => {
+            Ok(TargetState::Warmed(state.trim_start_matches("Warmed:").into()))
+        }
         _ => Err("a known lifecycle state"),
     };
     Ok(Sign::Lifecycle(body.map(state).transpose()?))

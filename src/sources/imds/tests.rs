@@ -5,7 +5,7 @@ use proptest::prelude::*;
 use super::*;
 use crate::config::Settings;
 use crate::engine::{Engine, Memory, NoticeReport, Now, Record, Response};
-use crate::testing::{sample, sample_clock, seeded};
+use crate::testing::{sample, sample_clock, seeded, spoilt};
 
 struct Daemon(Engine);
 
@@ -128,6 +128,18 @@ fn a_garbled_reply_is_neither_a_notice_nor_a_withdrawal() {
     }
 }
 
+#[test]
+fn events_and_their_texts_are_limited() {
+    let list = |count| serde_json::json!(vec![serde_json::json!({"Code": "x".repeat(300)}); count]).to_string();
+    let Ok(Sign::Maintenance(events)) = maintenance(Some(&list(MOST_EVENTS))) else { panic!() };
+    assert_eq!((events.len(), events[0].code.len()), (MOST_EVENTS, LONGEST_TEXT));
+    assert!(maintenance(Some(&list(MOST_EVENTS + 1))).is_err());
+}
+
+fn json_sample(name: &str) -> Value {
+    sample(&format!("imds/{name}.json")).parse().unwrap()
+}
+
 proptest! {
     #![proptest_config(seeded())]
 
@@ -144,5 +156,28 @@ proptest! {
         for format in ["%-d %b %Y %H:%M:%S GMT", "%d %b %Y %H:%M:%S GMT", "%a, %d %b %Y %H:%M:%S GMT", "%FT%T.000Z"] {
             prop_assert_eq!(date(&expected.strftime(format).to_string().into()), Some(expected));
         }
+    }
+
+    #[test]
+    fn a_spoilt_event_never_hides_the_others((events, pointer) in spoilt(json_sample("maintenance-each-code"))) {
+        if let Ok(Sign::Maintenance(read)) = maintenance(Some(&events.to_string())) {
+            prop_assert_eq!(read.len(), 5);
+            let notices = Daemon::new().notices(NOW, [Ok(Sign::Maintenance(read))]);
+            prop_assert!(notices.is_empty() || pointer.ends_with("NotBefore"));
+        }
+    }
+
+    #[test]
+    fn a_rebalance_of_any_date_lapses_within_two_hours((notice, _) in spoilt(json_sample("rebalance"))) {
+        let mut daemon = Daemon::new();
+        daemon.notices(NOW, [rebalance(Some(&notice.to_string()))]);
+        daemon.notices("05T12:00:00", []);
+        prop_assert_eq!(daemon.0.incident(), None);
+    }
+
+    #[test]
+    fn only_a_state_that_auto_scaling_names_is_read(body in "(Warmed|Terminated|InService|Stopped|[: \n]|\\PC){1,4}") {
+        let is_named = sample("imds/lifecycle-states.txt").lines().any(|state| state == body.trim());
+        prop_assert_eq!(lifecycle(Some(&body)).is_ok(), is_named);
     }
 }
