@@ -1,4 +1,4 @@
-//! Calls to AWS: the metadata service, lifecycle hooks, and the EKS token. Decides nothing.
+//! Calls to AWS: the metadata service, lifecycle hooks, the queue, and the EKS token. Decides nothing.
 
 pub mod eks;
 mod hooks;

@@ -38,7 +38,7 @@ pub fn unstore(name: &str) {
     let _ = sd_notify::notify(&[NotifyState::FdStoreRemove, NotifyState::FdName(name)]);
 }
 
-/// Ends a stalled daemon: through systemd's watchdog, or by a thread where there is none.
+/// Ends a stalled daemon: by a thread of its own, and through systemd's watchdog where there is one.
 pub struct Watchdog(Arc<AtomicU32>);
 
 impl Watchdog {

@@ -31,7 +31,7 @@ const THIS_NODE: &str = "";
 const UNIT_STOP: Duration = secs(260);
 /// How long start-up waits for the locks before it calls itself ready all the same.
 const FIRST_LOCKS: Duration = secs(5);
-/// Each waits 10 s for systemd.
+/// Each waits up to 10 s for the bus, and as long for systemd.
 const STOP_QUESTIONS: u32 = 3;
 const GOODBYE: Duration = secs(1);
 
@@ -93,7 +93,7 @@ pub async fn run(context: Context) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// systemd is at its busiest just when the answer is yes, so silence is not taken for a no.
+/// systemd is at its busiest just when the answer is yes, so it is asked again after a silence.
 async fn is_going_down(host: &Host) -> bool {
     for _ in 0..STOP_QUESTIONS {
         let asked = Instant::now();

@@ -33,7 +33,9 @@ struct State {
     receipts: HashMap<String, String>,
     /// Messages that have been logged as not understood.
     unknown: VecDeque<String>,
-    complaints: [Complaint; 3],
+    receiving: Complaint,
+    keeping: Complaint,
+    deleting: Complaint,
 }
 
 impl Mailbox {
@@ -43,9 +45,10 @@ impl Mailbox {
         leading: watch::Receiver<bool>,
         desk: &mpsc::UnboundedSender<Input>,
     ) -> Arc<Mailbox> {
-        let complaints =
+        let [receiving, keeping, deleting] =
             ["receiving", "keeping", "deleting"].map(|doing| metrics.complaint("queue", &format!("{doing} messages")));
-        let state = Mutex::new(State { receipts: HashMap::new(), unknown: VecDeque::new(), complaints });
+        let state =
+            Mutex::new(State { receipts: HashMap::new(), unknown: VecDeque::new(), receiving, keeping, deleting });
         let mailbox = Arc::new(Mailbox { queue, metrics, leading, state });
         for _ in 0..RECEIVERS {
             tokio::spawn(mailbox.clone().receive(desk.clone()));
@@ -68,14 +71,14 @@ impl Mailbox {
             match self.queue.receive().await {
                 Ok(messages) => {
                     backoff = Backoff::new();
-                    self.state().complaints[0].clear();
+                    self.state().receiving.clear();
                     messages
                         .into_iter()
                         .filter_map(|message| self.take(message))
                         .for_each(|input| drop(desk.send(input)));
                 }
                 Err(why) => {
-                    self.state().complaints[0].raise(format!("cannot receive messages: {why}"));
+                    self.state().receiving.raise(format!("cannot receive messages: {why}"));
                     backoff.pause(secs(10)).await;
                 }
             }
@@ -104,8 +107,7 @@ impl Mailbox {
             let receipts: Vec<String> =
                 self.state().receipts.values().filter(|_| *self.leading.borrow()).cloned().collect();
             for kept in futures::future::join_all(receipts.chunks(BATCH).map(|batch| self.queue.keep(batch))).await {
-                self.state().complaints[1]
-                    .note(kept.map_err(|why| format!("cannot keep messages out of sight: {why}")));
+                self.state().keeping.note(kept.map_err(|why| format!("cannot keep messages out of sight: {why}")));
             }
         }
     }
@@ -118,6 +120,6 @@ impl Mailbox {
     pub async fn delete(self: Arc<Self>, id: String) {
         let Some(receipt) = self.release(&id) else { return };
         let deleted = self.queue.delete(&receipt).await.map(|()| self.metrics.count_message("done"));
-        self.state().complaints[2].note(deleted.map_err(|why| format!("cannot delete messages: {why}")));
+        self.state().deleting.note(deleted.map_err(|why| format!("cannot delete messages: {why}")));
     }
 }
