@@ -83,6 +83,11 @@ impl Drain {
         Drain { entered: now, mode, ..Drain::default() }
     }
 
+    /// Back at its first stage, with only what must not happen twice.
+    pub fn restarted(&self) -> Drain {
+        Drain { commands_begun: self.commands_begun.clone(), ..Drain::new(Moment::BOOT, self.mode) }
+    }
+
     /// Goes through the stages again. On a node that is still empty and cordoned, none does anything.
     pub fn look_again(&mut self, now: Moment) {
         (self.stage, self.entered, self.turn, self.takes_slot) = (Stage::Cordon, now, None, false);

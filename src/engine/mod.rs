@@ -347,6 +347,8 @@ impl Engine {
     fn follow(&mut self, step: &mut Step, follow: bool) {
         if follow != self.following {
             (self.following, self.fleet) = (follow, None);
+            // The API server has not been silent while nobody asked it.
+            self.last_contact = step.now;
             self.marks.forget();
             step.act(Action::Follow(follow));
         }

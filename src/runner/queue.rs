@@ -138,14 +138,9 @@ impl Clerk {
     /// Stops the engines that have nothing left to do.
     fn tidy(&mut self, desk: &Desk) {
         self.runner.nodes.retain(|name, driven| {
-            let engine = &driven.engine;
-            let finished = self.gone.contains(&**name)
-                || (engine.incident().is_none() && !engine.may_have_claim() && driven.wake.is_none());
-            !(finished
-                && driven.has_caught_up()
-                && engine.is_at_rest()
-                && engine.progress().settled
-                && !desk.awaits(name))
+            let gone = self.gone.contains(&**name);
+            let expects_more = (driven.wake.is_some() && !gone) || !driven.has_caught_up() || desk.awaits(name);
+            expects_more || !driven.engine.is_finished(gone)
         });
         self.gone.retain(|name| self.runner.nodes.contains_key(name.as_str()));
         let working = self.runner.nodes.values().filter(|driven| !driven.engine.is_at_rest());

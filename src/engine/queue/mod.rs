@@ -2,13 +2,13 @@
 //! process that is not on the machine and has no disk.
 
 pub mod desk;
+pub mod election;
 mod news;
 
 use serde_json::Value;
 
 pub use news::{HookNews, News, Tidings, What};
 
-use super::drain::Drain;
 use super::marks::Marks;
 use super::{Claimant, Engine, Incident, Memory, Mode, Moment, Rules, Step};
 
@@ -34,6 +34,11 @@ impl Engine {
         }
     }
 
+    /// Whether it can be stopped, with nothing left for it to do. `gone` is set if its Node has been deleted.
+    pub fn is_finished(&self, gone: bool) -> bool {
+        (gone || (self.incident().is_none() && !self.may_have_claim())) && self.is_at_rest() && self.progress().settled
+    }
+
     /// The taint frees the pods and volumes of a machine that cannot, so it is safe only once that is off.
     pub(super) fn mark_out_of_service(&mut self, step: &mut Step) {
         let is_off = self.rules.out_of_service_taint
@@ -52,7 +57,7 @@ impl Memory {
     pub fn portable(&self) -> serde_json::Result<Value> {
         let mut portable = serde_json::to_value(self)?;
         if let Some(incident) = &self.incident {
-            let blank = serde_json::to_value(Drain::new(Moment::BOOT, incident.drain.mode))?;
+            let blank = serde_json::to_value(incident.drain.restarted())?;
             match incident.hooks.is_none() && self.slot.is_out() {
                 true => portable["incident"]["drain"] = blank,
                 false => portable["incident"]["drain"]["pods"] = blank["pods"].clone(),

@@ -121,6 +121,13 @@ fn hook_that_expired_while_the_daemon_was_down_leaves_the_deadline_to_the_power_
 }
 
 #[test]
+fn hook_that_the_settings_no_longer_name_is_left_alone_after_a_restart() {
+    let mut world = hooked([pod("web").takes(20)]).at(10, RESTART).run(5);
+    world.machines[0].rules.hooks.clear();
+    assert_eq!(acted!(world.run(100), Action::CallHook { .. }), [0]);
+}
+
+#[test]
 fn throttled_completion_is_retried() {
     let world = hooked([pod("web")]).at(1, throttled(10)).run(60);
     assert!(matches!(world.completed(), Some(11..=24)));

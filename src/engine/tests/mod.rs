@@ -2,6 +2,7 @@
 
 mod claims;
 mod contention;
+mod elections;
 mod evictions;
 mod forecasts;
 mod formats;
@@ -9,12 +10,15 @@ mod hooks;
 mod model;
 mod modes;
 mod notices;
-mod queue;
+mod queue_desk;
+mod queue_drains;
+mod queue_news;
 mod restarts;
 mod rollouts;
 mod shutdown;
 mod simulation;
 mod slots;
+mod spoilt_input;
 mod stages;
 
 use model::*;

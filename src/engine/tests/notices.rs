@@ -142,7 +142,7 @@ fn machine_that_boots_into_a_warm_pool_has_nothing_to_drain_but_completes_its_ho
 #[test]
 fn manual_drain_overrides_a_budget_only_with_a_deadline() {
     for (deadline, told) in [(None, None), (Some(100), Some((75, 30)))] {
-        let machine = machine([pod("web").blocked()]).with(|it| it.manual = true);
+        let machine = machine([pod("web").blocked()]).role(Role::Manual);
         let world = machine.at(0, manual(Response::Cordon, None)).at(10, manual(Response::Drain, deadline)).run(500);
         assert_eq!(world.told("web"), told);
         assert_eq!(world.node().claim(Claimant::Manual).unwrap().cause, "manual");

@@ -1,20 +1,11 @@
-//! What the tests against a real queue cannot wait for: hours, days, and every order of arrival.
-
-use std::time::Duration;
+//! Messages as notices, over hours and days and in every order of arrival.
 
 use jiff::Timestamp;
 use serde_json::Value;
 
 use super::*;
-use crate::engine::queue::desk::{Desk, Errand, Input, Member, Order};
 use crate::engine::queue::{HookNews, News, What};
 use crate::testing::sample_clock;
-
-const HOUR: u64 = 3600;
-
-fn news(sent: u64, what: What) -> News {
-    News { instance: "i-1".into(), sent: clock(sent).wall, what }
-}
 
 fn engine(memory: Memory) -> Engine {
     Engine::queue(rules(), memory, false, clock(0).moment, 1)
@@ -28,10 +19,6 @@ fn reboot(start: u64, lasts: Option<u64>, over: bool) -> What {
     let (not_before, not_after) = (Some(clock(start).wall), lasts.map(|lasts| clock(start + lasts).wall));
     let (id, code, description) = ("arn".into(), "system-reboot".into(), String::new());
     What::Maintenance { event: Maintenance { id, code, description, not_before, not_after }, over }
-}
-
-fn hook(name: &str) -> HookNews {
-    HookNews { group: "workers".into(), name: name.into(), to_warm_pool: false }
 }
 
 /// The kind of the incident that stands after the step.
@@ -89,7 +76,8 @@ fn format_1_opens_whole_and_announces_nothing_again() {
     assert_eq!(engine.memory().portable().unwrap(), stored);
     assert_eq!(engine.group(), Some("workers"));
 
-    let records = engine.step(sample_clock(), [Event::News(news(0, What::Terminating(hook("drainlock"))))]).records;
+    let records =
+        engine.step(sample_clock(), [Event::News(news(0, What::Terminating(hook_news("drainlock"))))]).records;
     assert!(!records.iter().any(|record| matches!(record, Record::Noticed { .. })), "{records:?}");
     assert_eq!(engine.incident(), Some((stored["incident"]["id"].as_str().unwrap(), Kind::Lifecycle)));
 }
@@ -110,7 +98,7 @@ fn only_a_standing_stop_whose_last_word_is_off_counts_as_off() {
 #[test]
 fn a_warm_pool_works_with_no_message_but_its_terminate_hook() {
     let to_pool =
-        |sent| Event::News(news(sent, What::Terminating(HookNews { to_warm_pool: true, ..hook("drainlock") })));
+        |sent| Event::News(news(sent, What::Terminating(HookNews { to_warm_pool: true, ..hook_news("drainlock") })));
     let finished = || {
         let mut engine = engine(Memory::default());
         after(&mut engine, 0, [Event::Ready(Some(clock(0).wall)), to_pool(0)]);
@@ -140,41 +128,105 @@ fn a_stop_waits_a_little_for_the_claim_of_a_daemon_that_protects_the_node() {
     }
 }
 
-fn desk_with(what: What) -> (Desk, Vec<Order>) {
-    let mut desk = Desk::new(rules());
-    let early = desk.step(clock(0), 1, [Input::Message { id: "m".into(), news: vec![news(0, what)] }], |_| None);
-    assert!(early.actions.is_empty(), "nothing is decided before the Nodes are known");
-    let orders = desk.step(clock(0), 1, [Input::Nodes(Change::All(Vec::<Member>::new()))], |_| None).actions;
-    (desk, orders)
+fn spot_news() -> What {
+    What::Spot { action: "terminate".into() }
+}
+
+fn deadline(engine: &Engine, second: u64) -> Option<Timestamp> {
+    engine.standing(clock(second))?.report.deadline
 }
 
 #[test]
-fn a_launch_hook_whose_node_never_comes_is_dropped_uncompleted() {
-    let (mut desk, orders) = desk_with(What::Launching(hook("drainlock")));
-    assert!(orders.is_empty() && desk.step(clock(2 * HOUR - 1), 1, [], |_| None).actions.is_empty());
-    assert!(matches!(desk.step(clock(2 * HOUR), 1, [], |_| None).actions[..], [Order::Delete(_)]));
-}
-
-#[test]
-fn a_message_whose_hook_cannot_be_completed_is_retried_then_left_in_the_queue() {
-    let (mut desk, orders) = desk_with(What::Terminating(hook("drainlock")));
-    assert!(matches!(orders[..], [Order::Run { errand: Errand::CompleteIfTagged, .. }]));
-    let failed = |why| [Input::Done { id: "m".into(), result: Err(why) }];
-
-    let step = desk.step(clock(1), 1, failed(HookFailure::Unavailable("Throttling".into())), |_| None);
-    assert!(
-        step.actions.is_empty() && step.wake.is_some_and(|wake| wake.since(clock(1).moment) < Duration::from_secs(1))
-    );
-    assert!(matches!(desk.step(clock(2), 1, [], |_| None).actions[..], [Order::Run { .. }]));
-    assert!(matches!(
-        desk.step(clock(3), 1, failed(HookFailure::Denied("x")), |_| None).actions[..],
-        [Order::Release(_)]
-    ));
-}
-
-#[test]
-fn anothers_hook_is_never_touched() {
-    for what in [What::Terminating(hook("theirs")), What::Launching(hook("theirs"))] {
-        assert!(matches!(desk_with(what).1[..], [Order::Delete(_)]));
+fn a_deadline_counts_from_the_message_unless_that_leaves_nothing() {
+    for (read_at, expected) in [(20, 120), (119, 120), (120, 150), (HOUR, 3630)] {
+        let mut engine = engine(Memory::default());
+        after(&mut engine, read_at, [Event::News(news(0, spot_news()))]);
+        assert_eq!(deadline(&engine, read_at), Some(date(expected)));
     }
+}
+
+#[test]
+fn a_departure_told_again_gets_no_more_time_but_the_next_one_does() {
+    let mut engine = engine(Memory::default());
+    after(&mut engine, 0, [Event::News(news(0, spot_news()))]);
+    after(&mut engine, 10, [Event::News(news(10, spot_news()))]);
+    assert_eq!(deadline(&engine, 10), Some(date(120)));
+    assert_eq!(after(&mut engine, 20, [Event::News(news(20, What::Back))]), None);
+    after(&mut engine, 30, [Event::News(news(30, spot_news()))]);
+    assert_eq!(deadline(&engine, 30), Some(date(150)));
+}
+
+#[test]
+fn a_node_that_stays_ready_outlives_its_notice_in_ten_minutes_and_one_that_returns_in_two() {
+    for (ready_since, over_at) in [(0, 610), (10, 610), (11, 130)] {
+        let mut engine = engine(Memory::default());
+        after(&mut engine, 20, [Event::Ready(Some(date(ready_since))), Event::News(news(10, spot_news()))]);
+        assert_eq!([over_at - 1, over_at].map(|at| after(&mut engine, at, [])), [Some(Kind::Spot), None]);
+    }
+}
+
+#[test]
+fn a_rebalance_lapses_two_hours_after_its_message() {
+    let mut engine = engine(Memory::default());
+    after(&mut engine, 60, [Event::News(news(0, What::Rebalance))]);
+    assert_eq!([2 * HOUR - 1, 2 * HOUR].map(|at| after(&mut engine, at, [])), [Some(Kind::Rebalance), None]);
+}
+
+#[test]
+fn a_return_ends_neither_maintenance_nor_a_notice_of_the_same_second() {
+    for (what, back, kind) in [(reboot(60, None, false), 10, Kind::Maintenance), (stopping(), 0, Kind::Shutdown)] {
+        let messages = [news(0, what), news(back, What::Back)].map(Event::News);
+        assert_eq!(after(&mut engine(Memory::default()), 10, messages), Some(kind));
+    }
+}
+
+#[test]
+fn a_machine_that_is_terminating_is_not_back_because_its_node_is_ready() {
+    let mut engine = engine(Memory::default());
+    after(&mut engine, 0, [Event::News(news(0, What::Terminating(hook_news("drainlock"))))]);
+    after(&mut engine, 1, [Event::Node(Err(Failure::NotFound)), Event::HooksFound(Ok(Vec::new()))]);
+    assert_eq!(after(&mut engine, HOUR, [Event::Ready(Some(date(60)))]), Some(Kind::Lifecycle));
+}
+
+fn notices_kept(engine: &Engine) -> usize {
+    engine.memory.notices.standing.len()
+}
+
+#[test]
+fn the_annotation_keeps_32_scheduled_events_and_always_has_room_for_a_departure() {
+    let mut engine = engine(Memory::default());
+    for number in 0..40 {
+        let What::Maintenance { event, over } = reboot(9 * HOUR, None, false) else { unreachable!() };
+        let event = Maintenance { id: number.to_string(), ..event };
+        after(&mut engine, 0, [Event::News(news(0, What::Maintenance { event, over }))]);
+    }
+    assert_eq!(notices_kept(&engine), 32);
+    assert_eq!(after(&mut engine, 0, [Event::News(news(0, spot_news()))]), Some(Kind::Spot));
+}
+
+#[test]
+fn a_notice_that_is_over_is_kept_for_as_long_as_sqs_could_repeat_it() {
+    for (later, kept) in [(14 * 24 * HOUR - 1, 2), (14 * 24 * HOUR, 1)] {
+        let mut engine = engine(Memory::default());
+        after(&mut engine, 10, [news(0, spot_news()), news(10, What::Back)].map(Event::News));
+        after(&mut engine, 10 + later, [Event::News(news(later, stopping()))]);
+        assert_eq!(notices_kept(&engine), kept);
+    }
+}
+
+#[test]
+fn a_message_of_an_ignored_kind_is_not_kept() {
+    let mut engine = Engine::queue(Rules { spot: Response::Ignore, ..rules() }, Memory::default(), false, t(0), 1);
+    assert_eq!((after(&mut engine, 0, [Event::News(news(0, spot_news()))]), notices_kept(&engine)), (None, 0));
+}
+
+#[test]
+fn a_hook_that_a_node_wrote_into_its_own_annotation_is_not_called() {
+    let calls = |name: &str| {
+        let stored =
+            include_str!("stored/queue-1.json").replace(r#""name":"drainlock""#, &format!(r#""name":"{name}""#));
+        let actions = engine(serde_json::from_str(&stored).unwrap()).step(sample_clock(), []).actions;
+        actions.iter().any(|action| matches!(action, Action::CallHook { .. }))
+    };
+    assert_eq!(["drainlock", "Terminate-LC-Hook"].map(calls), [true, false]);
 }

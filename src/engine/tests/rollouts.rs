@@ -184,7 +184,7 @@ fn unreadable_namespace_is_named_and_not_waited_for() {
 
 /// How a rollout of one node ends, given what a real engine makes of the order to cordon `machine`.
 fn result_of_cordoning(machine: Machine) -> Option<Result<(), Stop>> {
-    let world = machine.with(|it| it.manual = true).at(0, manual(Response::Cordon, None)).run(20);
+    let world = machine.role(Role::Manual).at(0, manual(Response::Cordon, None)).run(20);
     let engine = world.machines[0].daemon.engine.as_ref().unwrap();
     let records = world.records().map(|(_, record)| Input::Node("a1".into(), record.clone()));
     let mut rollout = Rollout::new(plan(), &rules(), vec![node("a1", &[])], t(0));

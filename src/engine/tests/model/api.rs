@@ -85,6 +85,7 @@ impl Machine {
         }
         self.change_node(shared, |node| {
             node.unschedulable = patch.unschedulable.unwrap_or(node.unschedulable);
+            patch.taints.iter().for_each(|taints| node.taints.clone_from(taints));
             merge(&mut node.claims, &patch.annotations);
             merge(&mut node.labels, &patch.labels);
         });

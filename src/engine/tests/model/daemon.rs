@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use jiff::SignedDuration;
 
-use super::{Due, Entry, Machine, Shared, clock};
-use crate::engine::{Action, Engine, Event, Hold, Kind, Moment, Now, ShutdownSign, Sign, secs};
+use super::{Due, Entry, Machine, Role, Shared, clock};
+use crate::engine::{Action, Claimant, Engine, Event, Hold, Kind, Moment, Now, ShutdownSign, Sign, secs};
 
 /// Memory that need not be stored first is stored within this long.
 const STORED_WITHIN: Duration = secs(1);
@@ -46,10 +46,12 @@ impl Machine {
     pub(super) fn start(&mut self, shared: &mut Shared) {
         let (rules, boot_id, seed) = (self.rules.clone(), format!("boot-{}", self.boots), shared.rng.u64(..));
         let memory = self.daemon.stored.as_deref().map(|text| serde_json::from_str(text).unwrap()).unwrap_or_default();
-        self.daemon.engine = Some(match self.manual {
-            true => Engine::manual(rules, &boot_id, shared.now, seed),
-            false => Engine::daemon(rules, &boot_id, memory, shared.now, seed),
+        self.daemon.engine = Some(match self.role {
+            Role::Daemon => Engine::daemon(rules, &boot_id, memory, shared.now, seed),
+            Role::Manual => Engine::manual(rules, &boot_id, shared.now, seed),
+            Role::Queue => Engine::queue(rules, memory, self.node.claim(Claimant::Queue).is_some(), shared.now, seed),
         });
+        self.daemon.inbox.extend((self.role == Role::Queue).then_some(Event::Ready(self.ready_since)));
         shared.note(self.index, Entry::Started);
         self.step(shared);
         self.poll(shared);
@@ -58,8 +60,9 @@ impl Machine {
     /// Every source says what it sees.
     pub(super) fn poll(&mut self, shared: &mut Shared) {
         let sources = self.rules.sources();
-        let signs = self.signs.values().filter(|sign| !self.manual && sources.contains(&sign.kind()));
+        let signs = self.signs.values().filter(|sign| self.role == Role::Daemon && sources.contains(&sign.kind()));
         self.daemon.inbox.extend(signs.cloned().map(Event::Sign));
+        self.daemon.inbox.extend(self.redelivered(shared));
         self.step(shared);
     }
 
@@ -82,9 +85,19 @@ impl Machine {
         }
     }
 
-    pub(super) fn store(&mut self) {
+    /// The queue spares the API server, and stores only what must be stored first.
+    pub(super) fn store_progress(&mut self) {
+        if self.role != Role::Queue {
+            self.store();
+        }
+    }
+
+    fn store(&mut self) {
         if let Some(engine) = &self.daemon.engine {
-            self.daemon.stored = Some(serde_json::to_string(engine.memory()).unwrap());
+            self.daemon.stored = Some(match self.role {
+                Role::Queue => engine.memory().portable().unwrap().to_string(),
+                _ => serde_json::to_string(engine.memory()).unwrap(),
+            });
             self.daemon.unstored = None;
         }
     }
@@ -97,7 +110,7 @@ impl Machine {
         // Storing is slow, and shows only in a crash: it is done only while one is coming.
         let doomed = self.daemon.crash.is_some();
         if doomed && self.daemon.unstored.is_some_and(|since| since + STORED_WITHIN <= shared.now) {
-            self.store();
+            self.store_progress();
         }
         let crash = self.daemon.crash.take_if(|crash| crash.after_steps == 0);
         self.daemon.crash.iter_mut().for_each(|crash| crash.after_steps -= 1);
@@ -105,18 +118,23 @@ impl Machine {
             return self.die(shared, Some(crash.down));
         }
 
+        let mut messages = Vec::new();
         for event in &events {
             match event {
+                Event::News(news) => messages.push(news.clone()),
                 Event::Sign(sign) => self.hear(shared, sign),
                 Event::Resumed => shared.note(self.index, Entry::Resumed),
                 _ if shared.traced => shared.note(self.index, Entry::Event(event.clone())),
                 _ => {}
             }
         }
+        if !messages.is_empty() {
+            shared.note(self.index, Entry::Read(messages));
+        }
         let clock = self.clock(shared.now);
         let step = self.daemon.engine.as_mut().unwrap().step(clock, events);
         self.daemon.unstored.get_or_insert(shared.now);
-        if doomed && step.store_first {
+        if step.store_first && (doomed || self.role == Role::Queue) {
             self.store();
         }
         step.records.into_iter().for_each(|record| shared.note(self.index, Entry::Record(record)));

@@ -3,9 +3,12 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use jiff::Timestamp;
+
 use super::daemon::Daemon;
 use super::scaling::Hook;
 use super::{Budget, Due, Entry, Shared, Twist, Workload, World, t};
+use crate::engine::queue::News;
 use crate::engine::*;
 
 /// The default settings.
@@ -37,6 +40,14 @@ pub fn rules() -> Rules {
     }
 }
 
+/// Which command drains the machine.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Role {
+    Daemon,
+    Manual,
+    Queue,
+}
+
 pub struct Machine {
     pub rules: Rules,
     pub node: Node,
@@ -51,8 +62,10 @@ pub struct Machine {
     pub signs: BTreeMap<Kind, Sign>,
     pub commands_take: Duration,
     pub reports_hang: bool,
-    /// It is drained by `drainlock drain`, not by a daemon.
-    pub manual: bool,
+    pub role: Role,
+    /// All that EC2 has sent to the queue.
+    pub(super) messages: Vec<News>,
+    pub(super) ready_since: Option<Timestamp>,
     pub daemon: Daemon,
     pub off: bool,
     pub(super) index: usize,
@@ -85,7 +98,9 @@ pub fn machine(pods: impl IntoIterator<Item = Workload>) -> Machine {
         signs: quiet_signs(),
         commands_take: secs(4),
         reports_hang: false,
-        manual: false,
+        role: Role::Daemon,
+        messages: Vec::new(),
+        ready_since: None,
         daemon: Daemon::default(),
         off: false,
         index: 0,
@@ -103,6 +118,10 @@ impl Machine {
 
     pub fn rules(self, change: impl FnOnce(&mut Rules)) -> Machine {
         self.with(|machine| change(&mut machine.rules))
+    }
+
+    pub fn role(self, role: Role) -> Machine {
+        Machine { role, ..self }
     }
 
     pub fn label(self, key: &str, value: &str) -> Machine {
@@ -162,7 +181,7 @@ impl Machine {
     }
 
     pub(super) fn power_off(&mut self, shared: &mut Shared) {
-        self.store();
+        self.store_progress();
         self.die(shared, None);
         (self.off, self.daemon.hold) = (true, None);
         self.hooks.iter_mut().for_each(|hook| hook.action = None);

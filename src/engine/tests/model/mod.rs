@@ -4,6 +4,7 @@ mod api;
 mod daemon;
 mod faults;
 mod machine;
+mod messages;
 mod queries;
 mod scaling;
 mod twist;
@@ -16,11 +17,13 @@ use jiff::{SignedDuration, Timestamp};
 
 pub use daemon::Crash;
 pub use faults::{Fault, Service};
-pub use machine::{Machine, machine, rules};
+pub use machine::{Machine, Role, machine, rules};
+pub use messages::{hook_news, news};
 pub use queries::*;
 pub use twist::*;
 pub use workload::{Budget, Workload, pod};
 
+use crate::engine::queue::News;
 use crate::engine::{Action, ConfigMap, Event, Failure, Moment, Now, Record, Sign, secs};
 
 /// Second 0 of a timeline is this long after the boot.
@@ -65,6 +68,8 @@ pub enum Entry {
     Twist(Twist),
     /// The daemon has taken this in, and has stored whatever it had to.
     Heard(Sign),
+    /// Likewise, all the messages of one step.
+    Read(Vec<News>),
     Resumed,
     Event(Event),
     Action(Action),

@@ -19,6 +19,7 @@ macro_rules! said {
 
 pub(crate) use {acted, said};
 
+pub const HOUR: u64 = 3600;
 pub const NEVER: [u64; 0] = [];
 
 pub fn second(moment: Moment) -> u64 {

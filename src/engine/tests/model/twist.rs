@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::machine::quiet_signs;
-use super::{Crash, Due, Entry, Fault, Machine, Service, Shared, Workload, date};
+use super::{Crash, Due, Entry, Fault, Machine, Role, Service, Shared, Workload, clock, date};
+use crate::engine::queue::What;
 use crate::engine::*;
 
 #[derive(Clone, Debug)]
@@ -35,6 +36,9 @@ pub enum Twist {
     Cordon(bool),
     /// `drainlock drain` claims the Node, or `drainlock restore` gives it back.
     ManualClaim(bool),
+    /// A daemon that is not in the model claims the Node.
+    DaemonClaim,
+    Ready(bool),
     /// Kubelet writes the Node's status.
     TouchNode,
     DeleteNode,
@@ -110,14 +114,15 @@ impl Machine {
                 self.show(shared, Sign::Lifecycle(Some(state)));
             }
             Twist::Crash(crash) if self.daemon.crash.is_none() => {
-                self.store();
+                self.store_progress();
                 self.daemon.crash = Some(crash);
             }
             Twist::Crash(_) => {}
             Twist::Kill(down) => {
-                self.store();
+                self.store_progress();
                 self.die(shared, down);
             }
+            Twist::Boot(_) | Twist::Resume if self.role == Role::Queue => self.send(shared, What::Back),
             Twist::Boot(signs) => {
                 self.power_off(shared);
                 (self.off, self.boots, self.signs) = (false, self.boots + 1, quiet_signs());
@@ -152,6 +157,15 @@ impl Machine {
                 };
                 patch.map(|patch| self.patch_node(shared, &patch));
             }
+            Twist::DaemonClaim => {
+                let patch = self.node.claiming(Claimant::Daemon, &Claim::new(Kind::Spot, "its-own", "boot-0"), false);
+                patch.map(|patch| self.patch_node(shared, &patch));
+            }
+            Twist::Ready(ready) => {
+                self.ready_since = ready.then(|| clock(0).date_of(shared.now));
+                self.change_node(shared, |node| node.ready = ready);
+                self.tell(shared, Event::Ready(self.ready_since));
+            }
             Twist::TouchNode => self.change_node(shared, |_| {}),
             Twist::DeleteNode => {
                 self.absent.get_or_insert(Failure::NotFound);
@@ -161,6 +175,9 @@ impl Machine {
     }
 
     fn show(&mut self, shared: &mut Shared, sign: Sign) {
+        if self.role == Role::Queue {
+            return self.send_word_of(shared, sign);
+        }
         // A press does not make logind forget what it is preparing.
         let quiet = self.signs.get(&Kind::Shutdown) == Some(&Sign::Shutdown(ShutdownSign::NotPreparing));
         if quiet || sign != Sign::Shutdown(ShutdownSign::PowerKey) {

@@ -91,6 +91,11 @@ impl Dice {
             }
         }
         machine.rules = self.rules();
+        if self.one_in(5) {
+            machine.role = Role::Queue;
+            machine.rules.taint_effect = self.one_in(2).then_some(TaintEffect::NoSchedule);
+            machine.rules.out_of_service_taint = self.one_in(2);
+        }
         machine.commands_take = secs(self.pick(&[1, 10, 999]));
         machine.reports_hang = self.one_in(8);
         machine.absent = self.one_in(16).then(|| self.pick(&[Failure::NotFound, Failure::NoKubeconfig]));

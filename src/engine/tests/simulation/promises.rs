@@ -41,6 +41,7 @@ fn must_drain(witness: &Witness, machine: &Machine) -> bool {
 pub fn nothing_is_overdue(witness: &Witness, machine: &Machine, now: Moment, finale: Moment) -> Result<(), Broken> {
     let Some(up) = witness.up else { return Ok(()) };
     if let Some(shutdown) = witness.live.get(&Kind::Shutdown)
+        && machine.role == Role::Daemon
         && !matches!(machine.daemon.hold, Some(Hold::LetGo { .. }))
     {
         promise!(1, Some(now) <= shutdown.deadline, "the machine is held past its deadline");
@@ -76,7 +77,8 @@ fn pods_are_warned(witness: &Witness, machine: &Machine, now: Moment) -> Result<
     }
     for workload in to_drain(machine, if witness.following { now } else { first }).filter(|it| it.told.is_none()) {
         let guarded = workload.budget.is_some() || workload.refusal.is_some() || troubled;
-        let last_safe_moment = witness.before_end(&machine.rules, workload.pod.grace).unwrap_or(end);
+        let last_safe_moment =
+            witness.unheld(machine).or(witness.before_end(&machine.rules, workload.pod.grace)).unwrap_or(end);
         let due = last_safe_moment.max(since).max(witness.excused).max(workload.arrived.unwrap_or_default()) + AT_ONCE;
         let spared = guarded && machine.rules.at_deadline == AtDeadline::Leave;
         promise!(3, spared || now <= due || due >= end, "{} is past its last safe moment, unwarned", workload.pod.id);
@@ -172,6 +174,7 @@ fn is_over(witness: &Witness, machine: &Machine, now: Moment, since: Moment) -> 
     !(asks && must_drain(witness, machine))
         || to_drain(machine, since - AT_ONCE).next().is_none()
         || witness.earliest_before_end(machine, now, reserve).is_some_and(|end| end <= now)
+        || (witness.unheld(machine).is_some() && !reserve.is_zero())
         || witness.excused > since
 }
 
@@ -193,7 +196,8 @@ fn removal_is_allowed(
         return Ok(());
     }
     let has_come = |reserve| witness.earliest_before_end(machine, now, reserve).is_some_and(|at| at <= now);
-    let overrides = rules.at_deadline == AtDeadline::Delete && has_come(workload.pod.grace);
+    let overrides =
+        rules.at_deadline == AtDeadline::Delete && (has_come(workload.pod.grace) || witness.unheld(machine).is_some());
     promise!(2, !forced || overrides || witness.modes.contains(&Mode::Teardown), "{pod} is deleted too soon");
     let left = |end: Moment| end.since(now);
     let least = witness.earliest_before_end(machine, now, Duration::ZERO).map_or(Duration::MAX, left);
@@ -257,6 +261,7 @@ fn line_is_respected(witnesses: &[Witness], world: &World, index: usize, action:
 pub fn all_is_undone(witness: &Witness, machine: &Machine) -> Result<(), Broken> {
     let node = &machine.node;
     if machine.absent.is_none() && !machine.off {
+        promise!(6, node.taints.is_empty(), "a taint is left on {}", node.name);
         promise!(6, node.claims.is_empty(), "a claim is left on {}", node.name);
         promise!(6, node.unschedulable == witness.cordoned_by_another, "the cordon of {} is wrong", node.name);
         promise!(6, node.is_excluded() == witness.excluded_by_another, "the label of {} is wrong", node.name);

@@ -4,7 +4,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use jiff::Timestamp;
+
 use super::*;
+use crate::engine::queue::{News, What};
 
 /// A fault can be felt for this long: the request times out, and the engine backs off.
 const AFTERMATH: Duration = secs(15);
@@ -50,6 +53,9 @@ pub struct Witness {
     pub may_skip_the_line: bool,
     /// When the last requests were sent.
     pub requests: Vec<Moment>,
+    /// In queue mode, the latest message of each kind, and when the machine was last said to be back.
+    latest: BTreeMap<Kind, News>,
+    back: Option<Timestamp>,
     pressed: bool,
     let_go: bool,
     spot_is_spent: bool,
@@ -66,6 +72,11 @@ impl Witness {
 
     pub fn strongest(&self) -> Response {
         self.live.values().map(|heard| heard.response).max().unwrap_or(Response::Ignore)
+    }
+
+    /// Since when the machine has been going down with nothing to hold it, so that no pod can wait.
+    pub fn unheld(&self, machine: &Machine) -> Option<Moment> {
+        self.live.get(&Kind::Shutdown).filter(|_| machine.role == Role::Queue).map(|heard| heard.since)
     }
 
     /// The earliest of `end − min(reserve, half the time from notice to end)` over the notices' deadlines.
@@ -99,6 +110,7 @@ impl Witness {
             Entry::Twist(Twist::Cordon(cordon)) => self.cordoned_by_another = *cordon && machine.node.claims.is_empty(),
             Entry::Twist(_) | Entry::Event(_) => {}
             Entry::Heard(sign) => self.hear(machine, now, sign),
+            Entry::Read(messages) => self.read(machine, now, messages),
             Entry::Resumed => {
                 self.spot_is_spent |= self.live.contains_key(&Kind::Spot);
                 self.live.retain(|kind, _| *kind == Kind::Shutdown);
@@ -115,7 +127,11 @@ impl Witness {
                 (self.up, self.excused) = (Some(now), self.excused.max(now + secs(2)));
             }
             Entry::Started => (self.up, self.stirred) = (Some(now), now),
-            Entry::Died => (self.up, self.following, self.requests) = (None, false, Vec::new()),
+            Entry::Died => {
+                (self.up, self.following, self.requests) = (None, false, Vec::new());
+                // The queue keeps no list of pods, so its successor counts them anew.
+                self.story.draining &= machine.role != Role::Queue;
+            }
             Entry::PoweredOff => (self.live, self.pressed, self.let_go, self.spot_is_spent) = Default::default(),
             Entry::Action(action) => self.see_action(now, action),
             Entry::Record(record) => self.see_record(record),
@@ -176,7 +192,57 @@ impl Witness {
             Sign::Rebalance(Some(_)) => Some((rules.rebalance, None)),
             _ => None,
         };
-        let (kind, strongest) = (sign.kind(), self.strongest());
+        let strongest = self.strongest();
+        self.note(now, sign.kind(), notice);
+        self.note_weakening(strongest);
+    }
+
+    /// In whatever order messages come, the latest of each kind stands, unless the machine has come back since.
+    fn read(&mut self, machine: &Machine, now: Moment, messages: &[News]) {
+        for news in messages {
+            let kind = match news.what {
+                What::Spot { .. } => Kind::Spot,
+                What::Rebalance => Kind::Rebalance,
+                What::Down { .. } => Kind::Shutdown,
+                What::Terminating(_) => Kind::Lifecycle,
+                What::Maintenance { .. } => Kind::Maintenance,
+                What::Back | What::Launching(_) => {
+                    self.back = self.back.max(Some(news.sent));
+                    continue;
+                }
+            };
+            if self.latest.get(&kind).is_none_or(|known| known.sent < news.sent) {
+                self.latest.insert(kind, news.clone());
+                self.stirred = self.stirred.max(now);
+            }
+        }
+        let (rules, strongest) = (&machine.rules, self.strongest());
+        for (kind, News { sent, what, .. }) in self.latest.clone() {
+            let issued = machine.clock(now).moment_of(sent).min(now);
+            let within = |lead| Some(issued + lead).filter(|at| *at > now).or(Some(now + secs(30)));
+            let notice = match what {
+                What::Maintenance { over, .. } => (!over).then_some((rules.maintenance, None)),
+                _ if self.back > Some(sent) => None,
+                _ if self.live.contains_key(&kind) => continue,
+                What::Spot { .. } => Some((rules.spot, within(secs(120)))),
+                What::Down { .. } => Some((rules.shutdown, within(rules.shutdown_budget))),
+                What::Rebalance => Some((rules.rebalance, None)),
+                _ => Some((rules.lifecycle, None)),
+            };
+            self.note(now, kind, notice.filter(|(response, _)| *response != Response::Ignore));
+        }
+        self.note_weakening(strongest);
+    }
+
+    /// What remains of an incident that has lost its strongest notice is a new one.
+    fn note_weakening(&mut self, strongest_before: Response) {
+        if self.strongest() < strongest_before {
+            self.unannounced = self.live.keys().copied().collect();
+        }
+    }
+
+    /// `notice` is what stands of its kind: the response, and the deadline.
+    fn note(&mut self, now: Moment, kind: Kind, notice: Option<(Response, Option<Moment>)>) {
         match (notice, self.live.get_mut(&kind)) {
             (Some((_, deadline)), Some(heard)) if deadline < heard.deadline => {
                 heard.deadline = deadline;
@@ -191,10 +257,6 @@ impl Witness {
             (None, Some(_)) => {
                 self.live.remove(&kind);
                 self.stirred = self.stirred.max(now);
-                // What remains of an incident that has lost its strongest notice is a new one.
-                if self.strongest() < strongest {
-                    self.unannounced = self.live.keys().copied().collect();
-                }
             }
             (Some(_), Some(_)) | (None, None) => {}
         }

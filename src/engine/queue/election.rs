@@ -1,0 +1,60 @@
+//! Which replica of `drainlock queue` works. Another's silence is timed on this one's own clock.
+
+use std::time::Duration;
+
+use crate::engine::{Failure, Moment, secs};
+
+/// How long a Lease must stand unchanged to be taken over.
+pub const DURATION: Duration = secs(15);
+pub const RENEW: Duration = secs(3);
+/// A leader that cannot renew stops well before another can take over.
+const LEADS_FOR: Duration = secs(9);
+
+pub struct Election {
+    pub identity: String,
+    /// The last version seen, and since when.
+    seen: Option<(String, Moment)>,
+    /// When the last round that this replica won had begun.
+    renewed: Option<Moment>,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Round {
+    Won,
+    /// Two drains of a node are better than none, so it leads though there can be no Lease.
+    WonWithoutLease(Failure),
+    LostTo(String),
+    /// It has led before, so what it holds in memory is out of date.
+    DeposedBy(String),
+    Undecided(Failure),
+}
+
+impl Election {
+    pub fn new(identity: String) -> Election {
+        Election { identity, seen: None, renewed: None }
+    }
+
+    /// Whether to write a Lease that has just been read.
+    pub fn may_take(&mut self, now: Moment, version: &str, holder: &str) -> bool {
+        self.seen.take_if(|(seen, _)| seen != version);
+        let (_, since) = self.seen.get_or_insert_with(|| (version.to_owned(), now));
+        holder.is_empty() || holder == self.identity || now >= *since + DURATION
+    }
+
+    /// `holder` is who has the Lease after the round that `began` then.
+    pub fn conclude(&mut self, began: Moment, holder: Result<String, Failure>) -> Round {
+        let round = match holder {
+            Ok(holder) if holder == self.identity => Round::Won,
+            Ok(holder) if self.renewed.is_some() => return Round::DeposedBy(holder),
+            Ok(holder) => return Round::LostTo(holder),
+            Err(failure @ (Failure::Denied(_) | Failure::NotFound)) => Round::WonWithoutLease(failure),
+            Err(failure) => return Round::Undecided(failure),
+        };
+        self.renewed = Some(began);
+        round
+    }
+
+    pub fn leads_until(&self) -> Option<Moment> {
+        self.renewed.map(|renewed| renewed + LEADS_FOR)
+    }
+}

@@ -1,0 +1,136 @@
+//! A drain from afar: with no hold on the machine, with taints, and beside a daemon.
+
+use super::*;
+
+const OFF: Twist = shutdown(ShutdownSign::UnitStop { allowed: secs(0) });
+
+fn queued(pods: impl IntoIterator<Item = Workload>) -> Machine {
+    machine(pods).role(Role::Queue)
+}
+
+fn beside_a_daemon(pods: impl IntoIterator<Item = Workload>) -> Machine {
+    queued(pods).at(0, Twist::Ready(true)).at(0, Twist::DaemonClaim)
+}
+
+fn taints(world: &World) -> Vec<&str> {
+    world.node().taints.iter().map(|taint| taint.key.as_str()).collect()
+}
+
+fn progress(world: &World) -> (bool, Option<Vec<String>>) {
+    let progress = world.machines[0].daemon.engine.as_ref().unwrap().progress();
+    (progress.settled, progress.hooks)
+}
+
+#[test]
+fn a_stop_that_nothing_holds_overrides_a_budget_at_once() {
+    assert_eq!(queued([pod("web").blocked()]).at(0, POWER_KEY).run(9).told("web"), Some((0, 30)));
+}
+
+#[test]
+fn a_message_is_settled_when_the_drain_and_the_hook_are_done() {
+    let machine = queued([pod("web")]).hook("drainlock", 120).rules(|rules| rules.complete_delay = secs(9));
+    let (mut world, ours) = (machine.at(0, TERMINATE).run(0), Some(vec!["drainlock".to_owned()]));
+    for (second, settled) in [(1, false), (10, false), (12, true)] {
+        world = world.run(second);
+        assert_eq!(progress(&world), (settled, ours.clone()));
+    }
+    assert_eq!(progress(&queued([pod("web")]).at(0, spot(120)).run(1)), (false, None));
+}
+
+#[test]
+fn a_hook_that_someone_else_completed_is_no_trouble() {
+    let mut world = queued([pod("web")]).hook("drainlock", 120).at(0, TERMINATE).run(1);
+    world.machines[0].hooks[0].action = None;
+    let world = world.run(60);
+    assert!(progress(&world).0 && !world.troubled_by(""));
+}
+
+#[test]
+fn a_hook_that_a_message_told_of_is_not_waited_for_to_begin() {
+    let world = queued([pod("web").takes(20)]).hook("drainlock", 120).at(0, target(TargetState::Terminated)).run(60);
+    assert_eq!(acted!(world, Action::CallHook { .. }), [0]);
+}
+
+#[test]
+fn a_successor_runs_no_command_again() {
+    let machine = queued([pod("web").blocked()]).rules(|rules| rules.before_commands = secs(9));
+    let world = machine.at(0, spot(120)).at(20, RESTART).run(200);
+    assert_eq!((acted!(world, Action::RunCommands { .. }), world.told("web")), (vec![0], Some((85, 30))));
+}
+
+#[test]
+fn a_successor_keeps_the_turn_that_a_hooks_deadline_counts_from() {
+    let machine = queued([pod("web").blocked()]).hook("drainlock", 120).rules(|rules| rules.max_wait = secs(200));
+    assert_eq!(machine.at(0, TERMINATE).at(50, RESTART).run(300).told("web"), Some((165, 30)));
+}
+
+#[test]
+fn time_in_which_nothing_was_asked_is_not_the_api_servers_silence() {
+    let machine = queued([pod("web")]).rules(|rules| rules.shutdown = Response::Cordon);
+    assert_eq!(machine.at(0, POWER_KEY).at(30, spot(150)).run(60).told("web"), Some((30, 30)));
+}
+
+#[test]
+fn our_taint_goes_on_once_and_comes_off_alone() {
+    let theirs = Taint { key: "gpu".into(), value: String::new(), effect: TaintEffect::NoSchedule, time_added: None };
+    let machine = queued([pod("web")]).with(|it| it.node.taints.push(theirs));
+    let machine =
+        machine.rules(|rules| (rules.taint_effect, rules.out_of_service_taint) = (Some(TaintEffect::NoExecute), true));
+    let world = machine.at(0, spot(120)).at(10, POWER_KEY).at(20, OFF).at(30, BOOT).run(19);
+    assert_eq!(taints(&world), ["gpu", "aws-node-termination-handler/spot-itn"]);
+    let world = world.run(29);
+    assert_eq!(taints(&world)[2..], ["node.kubernetes.io/out-of-service"]);
+    assert_eq!(said!(world, Record::Cordoned { .. }), [0]);
+    assert_eq!(taints(&world.run(40)), ["gpu"]);
+}
+
+#[test]
+fn out_of_service_is_only_for_a_drained_node_where_it_is_asked_for() {
+    let changes: [fn(&mut Rules); 3] = [
+        |rules| rules.out_of_service_taint = false,
+        |rules| rules.mode = Mode::Observe,
+        |rules| rules.shutdown = Response::Cordon,
+    ];
+    let off = || queued([pod("web").takes(20)]).rules(|rules| rules.out_of_service_taint = true).at(0, OFF);
+    assert_eq!([19, 21].map(|second| taints(&off().run(second)).len()), [0, 1]);
+    for change in changes {
+        assert!(taints(&off().rules(change).run(60)).is_empty());
+    }
+}
+
+#[test]
+fn a_drain_that_a_daemon_has_claimed_is_left_to_it_until_the_pods_have_gone_or_the_time_is_up() {
+    for (finishes, ends) in [(30, 30), (999, 116)] {
+        let world = beside_a_daemon([pod("web")]).at(1, spot(121)).at(finishes, Twist::Finish("web".into())).run(200);
+        assert_eq!(acted!(world, Action::PatchNode(_) | Action::Evict { .. } | Action::Delete { .. }), NEVER);
+        assert_eq!((said!(world, Record::LeftToDaemon), world.endings()), (vec![1], vec![(ends, Outcome::Delegated)]));
+    }
+}
+
+#[test]
+fn the_hook_waits_for_the_daemons_last_stages() {
+    let machine = beside_a_daemon([pod("web")]).hook("drainlock", 120);
+    let machine = machine.rules(|rules| (rules.load_balancer_delay, rules.after_commands) = (secs(7), secs(4)));
+    let world = machine.at(1, TERMINATE).at(10, Twist::Finish("web".into())).run(200);
+    assert_eq!(world.completed(), Some(10 + 7 + 30 + 4));
+}
+
+#[test]
+fn the_drain_is_taken_over_from_a_daemon_whose_node_stops_being_ready() {
+    let world = beside_a_daemon([pod("web")]).at(1, spot(121)).at(20, Twist::Ready(false)).run(60);
+    assert_eq!(world.told("web"), Some((20, 30)));
+}
+
+#[test]
+fn an_engine_is_finished_once_its_node_is_restored_or_has_gone() {
+    let machine = queued([pod("web")]).hook("drainlock", 120).rules(|rules| rules.complete_delay = secs(9));
+    let mut world = machine.at(0, TERMINATE).at(30, api_silent(20)).at(31, BOOT).run(0);
+    // Draining, holding the hook, drained, failing to restore, and restored.
+    for (second, expected) in
+        [(1, [false; 2]), (5, [false; 2]), (29, [false, true]), (40, [false, true]), (99, [true; 2])]
+    {
+        world = world.run(second);
+        let engine = world.machines[0].daemon.engine.as_ref().unwrap();
+        assert_eq!([false, true].map(|gone| engine.is_finished(gone)), expected, "at {second} s");
+    }
+}
