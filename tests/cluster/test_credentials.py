@@ -28,26 +28,55 @@ def test_kubeconfig_that_appears_late_is_used(instance, control_plane, credentia
     assert_drains(instance)
 
 
-def test_rotated_certificate_is_used_without_a_restart(instance, cluster, control_plane, tmp_path):
-    current = tmp_path / "kubelet-client-current.pem"
+class RotatingCertificate:
+    """A link to the latest certificate and key, as kubelet keeps it."""
 
-    def rotate(node):
-        bundle, link = tmp_path / f"{node}.pem", tmp_path / "link"
-        bundle.write_text("".join(p.read_text() for p in control_plane.issue_certificate(node)))
+    def __init__(self, control_plane, directory):
+        self._control_plane = control_plane
+        self._current = directory / "kubelet-client-current.pem"
+        self.user = {"client-certificate": str(self._current), "client-key": str(self._current)}
+
+    def rotate(self, node):
+        pair = self._control_plane.issue_certificate(node)
+        bundle, link = pair.certificate.with_suffix(".pem"), self._current.with_name("link")
+        bundle.write_text("".join(file.read_text() for file in pair))
         link.symlink_to(bundle)
-        link.replace(current)
+        link.replace(self._current)
 
-    # The first certificate is in another name, so that the audit log tells the two apart.
+
+def test_rotated_certificate_is_used_without_a_restart(instance, cluster, control_plane, tmp_path):
+    certificate = RotatingCertificate(control_plane, tmp_path)
+    # The first certificate is in another name, so that it could not drain this node.
     former = cluster.new_node_name()
-    rotate(former)
-    user = {"client-certificate": str(current), "client-key": str(current)}
-    kubeconfig = control_plane.kubeconfig(instance.node, user)
+    certificate.rotate(former)
+    kubeconfig = control_plane.kubeconfig(instance.node, certificate.user)
     instance.start(kubeconfig=kubeconfig, env={"NODE_NAME": instance.node})
     wait_until(lambda: control_plane.requests(former), PATIENCE, "the first certificate's use")
 
-    rotate(instance.node)
+    certificate.rotate(instance.node)
 
     assert_drains(instance)
+
+
+def test_certificate_rotated_in_mid_drain_finishes_the_drain(
+    instance, cluster, control_plane, tmp_path
+):
+    certificate = RotatingCertificate(control_plane, tmp_path)
+    certificate.rotate(instance.node)
+    pod = instance.add_blocked_pod("web")
+    instance.imds.spot(120)
+    instance.start(kubeconfig=control_plane.kubeconfig(instance.node, certificate.user))
+    instance.wait_until_blocked(pod)
+    old = wait_until(instance.evictions, PATIENCE, "the audit log")[0].credential
+
+    certificate.rotate(instance.node)
+    wait_until(lambda: instance.evictions()[-1].credential != old, PATIENCE, "the new one's use")
+    instance.unblock("web")
+
+    assert (instance.wait_for_end()["outcome"], cluster.pods()) == ("drained", {})
+    [eviction] = [request for request in instance.evictions() if request.code == 201]
+    assert eviction.credential != old
+    assert instance.deletions() == []
 
 
 def test_plugin_is_run_again_when_its_token_is_refused(instance, control_plane, tmp_path):

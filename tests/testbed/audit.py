@@ -26,6 +26,7 @@ class Request:
     answered: float  # for a watch, when it began or ended
     uri: str
     user_agent: str
+    credential: str  # tells one certificate from another
 
 
 class AuditLog:
@@ -49,6 +50,7 @@ class AuditLog:
         self._offset += sum(map(len, lines))
         for event in map(json.loads, lines):
             target = event.get("objectRef", {})
+            extra = event["user"].get("extra", {})
             self._by_user[event["user"]["username"]][event["auditID"]] = Request(
                 verb=event["verb"],
                 resource=target.get("resource", ""),
@@ -59,6 +61,7 @@ class AuditLog:
                 answered=_seconds(event["stageTimestamp"]),
                 uri=event["requestURI"],
                 user_agent=event.get("userAgent", ""),
+                credential="".join(extra.get("authentication.kubernetes.io/credential-id", [])),
             )
 
 
