@@ -40,5 +40,7 @@ def test_completions_offer_each_command_and_no_hidden_one(generated, commands):
     offered = run("bash", "-c", script + '; echo "${COMPREPLY[@]}"', folder / "drainlock.bash")
 
     assert {word for word in offered.split() if word[0] != "-"} - {"help"} == commands
-    for file in ("_drainlock", "drainlock.fish"):
-        assert all(command in (folder / file).read_text() for command in commands)
+    zsh = (folder / "_drainlock").read_text().split("\n_drainlock_commands() {")[1].split("\n}")[0]
+    assert set(re.findall(r"^'([\w-]+):", zsh, re.MULTILINE)) - {"help"} == commands
+    fish = (folder / "drainlock.fish").read_text()
+    assert set(re.findall(r'_needs_command" -f -a "([\w-]+)"', fish)) - {"help"} == commands
