@@ -9,17 +9,12 @@ from testbed.waiting import wait_until
 
 
 @pytest.fixture
-def proxied(instance, control_plane, api_proxy):
-    return control_plane.kubeconfig(instance.node, server=api_proxy.url)
-
-
-@pytest.fixture
-def blocked(instance, proxied):
+def blocked(instance, api_proxy):
     """Three pods under one budget, which hold up a drain that goes through the proxy."""
     pods = [instance.add_pod(f"web-{number}", app="web") for number in range(3)]
     instance.cluster.add_budget("web", min_available=3)
     instance.imds.spot(120)
-    instance.start(kubeconfig=proxied)
+    instance.start(kubeconfig=api_proxy.kubeconfig(instance.node))
     for pod in pods:
         instance.wait_until_blocked(pod)
     # So that a fault meets only the drain, not the reports of its start.
@@ -59,12 +54,12 @@ def test_black_hole_that_ends_only_delays_the_drain(instance, api_proxy, blocked
     assert_drained_without_force(instance)
 
 
-def test_black_hole_that_lasts_still_lets_the_instance_go(instance, api_proxy, proxied):
+def test_black_hole_that_lasts_still_lets_the_instance_go(instance, api_proxy):
     pod = instance.add_blocked_pod("web")
     instance.group.add_hook()
     instance.scale_in()
     began = time.time()
-    instance.start('lifecycle.max_wait = "20s"', kubeconfig=proxied)
+    instance.start('lifecycle.max_wait = "20s"', kubeconfig=api_proxy.kubeconfig(instance.node))
     instance.wait_until_blocked(pod)
 
     api_proxy.open.clear()

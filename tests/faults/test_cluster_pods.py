@@ -45,39 +45,41 @@ def test_terminating_namespace_is_a_named_refusal_and_its_pod_is_waited_for(inst
     assert pod.reason is None
 
 
-def test_pod_recreated_under_the_same_name_elsewhere_is_spared(
-    instance, cluster, control_plane, api_proxy
-):
-    old = instance.add_blocked_pod("db-0")
+def recreate_unseen(instance, api_proxy, old, node):
+    """In mid-drain, replace a blocked pod with a free one on `node`, hidden from the watch."""
+    cluster = instance.cluster
     instance.imds.spot(120)
-    instance.start(kubeconfig=control_plane.kubeconfig(instance.node, server=api_proxy.url))
+    instance.start(kubeconfig=api_proxy.kubeconfig(instance.node))
     instance.wait_until_blocked(old)
 
     api_proxy.watches_open.clear()
     api_proxy.failure = 500
     cluster.api.delete(old.path, gracePeriodSeconds=0)
-    new = cluster.add_pod("db-0", cluster.add_node())
-    instance.unblock("db-0")
+    new = cluster.add_pod(old.name, node, grace=50)
+    instance.unblock(old.name)
     api_proxy.failure = None
+    return new
 
-    assert instance.wait_for_end()["outcome"] == "drained"
-    assert new.told_at is None
+
+def test_pod_recreated_under_the_same_name_elsewhere_is_given_up(instance, cluster, api_proxy):
+    old = instance.add_blocked_pod("db-0")
+    recreate_unseen(instance, api_proxy, old, cluster.add_node())
+
+    report = instance.wait_for_end()
+
+    assert report["outcome"] == "drained"
+    assert [(pod["uid"], pod["evicted"]) for pod in report["pods"]] == [(old.uid, None)]
+    # The API server would refuse any request for that pod, so what counts is how few are made.
+    answers = [request.code for request in instance.evictions() if request.code != 429]
+    assert answers in ([403], [403, 403])
+    assert instance.deletions() == []
 
 
 def test_pod_recreated_under_the_same_name_here_is_drained_as_another_pod(
-    instance, cluster, control_plane, api_proxy
+    instance, cluster, api_proxy
 ):
     old, holder = instance.add_blocked_pod("db-0"), instance.add_blocked_pod("holder")
-    instance.imds.spot(120)
-    instance.start(kubeconfig=control_plane.kubeconfig(instance.node, server=api_proxy.url))
-    instance.wait_until_blocked(old)
-
-    api_proxy.watches_open.clear()
-    api_proxy.failure = 500
-    cluster.api.delete(old.path, gracePeriodSeconds=0)
-    new = instance.add_pod("db-0", grace=50)
-    instance.unblock("db-0")
-    api_proxy.failure = None
+    new = recreate_unseen(instance, api_proxy, old, instance.node)
     wait_until(lambda: 409 in [r.code for r in instance.evictions()], PATIENCE, "the UID to differ")
     assert new.told_at is None
 
@@ -86,6 +88,7 @@ def test_pod_recreated_under_the_same_name_here_is_drained_as_another_pod(
     instance.unblock(holder.name)
     report = instance.wait_for_end()
 
+    assert (report["outcome"], cluster.pods(), instance.deletions()) == ("drained", {}, [])
     assert new.grace == 50
     assert {pod["uid"] for pod in report["pods"]} == {old.uid, new.uid, holder.uid}
 
@@ -98,13 +101,11 @@ def test_pod_recreated_under_the_same_name_here_is_drained_as_another_pod(
     ],
     ids=["created", "scheduled"],
 )
-def test_pod_too_new_for_the_api_servers_cache_is_not_taken_for_gone(
-    instance, control_plane, api_proxy, stale
-):
+def test_pod_too_new_for_the_api_servers_cache_is_not_taken_for_gone(instance, api_proxy, stale):
     pod = instance.add_pod("new")
     api_proxy.once[f"{pod.path}/eviction"] = stale
     instance.imds.spot(120)
-    instance.start(kubeconfig=control_plane.kubeconfig(instance.node, server=api_proxy.url))
+    instance.start(kubeconfig=api_proxy.kubeconfig(instance.node))
 
     assert pods_of(instance.wait_for_end())["new"]["evicted"]
     assert (api_proxy.once, pod.reason) == ({}, "EvictionByEvictionAPI")
@@ -117,6 +118,7 @@ def test_controller_that_keeps_putting_pods_back_cannot_hold_the_instance(instan
     instance.start()
 
     assert instance.wait_for_hook().state == "completed"
+    assert instance.wait_for_end()["outcome"] == "drained"
     # The two that were there, and five late ones at most.
     assert 2 <= len([request for request in instance.evictions() if request.code == 201]) <= 7
 

@@ -9,6 +9,7 @@ import time
 from collections.abc import Iterator
 from http.client import HTTPException, HTTPResponse, HTTPSConnection
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
 import pytest
 
@@ -32,10 +33,14 @@ class ApiProxy(ThreadingHTTPServer):
         # A status and a message by path, each for the next request only.
         self.once: dict[str, tuple[int, str]] = {}
         self.epoch = 0
-        self._port = control_plane.port
+        self._control_plane = control_plane
         cluster = json.loads(control_plane.kubeconfig(None).read_text())["clusters"][0]["cluster"]
         authority = base64.b64decode(cluster["certificate-authority-data"]).decode()
         self._tls = ssl.create_default_context(cadata=authority)
+
+    def kubeconfig(self, node: str) -> Path:
+        """One that leads through this proxy."""
+        return self._control_plane.kubeconfig(node, server=self.url)
 
     def mend(self) -> None:
         self.open.set()
@@ -46,7 +51,7 @@ class ApiProxy(ThreadingHTTPServer):
         self.epoch += 1
 
     def connect(self) -> HTTPSConnection:
-        return HTTPSConnection("127.0.0.1", self._port, context=self._tls)
+        return HTTPSConnection("127.0.0.1", self._control_plane.port, context=self._tls)
 
 
 def _status(code: int, message: str) -> Json:
