@@ -17,7 +17,7 @@ from jeepney.io.threading import ReceiveStopped, open_dbus_connection
 
 from testbed.daemon import Daemon
 from testbed.process import Process
-from testbed.waiting import wait_until
+from testbed.waiting import LONG_PATIENCE, wait_until
 
 _NAME = "org.freedesktop.login1"
 _MANAGER = DBusAddress("/org/freedesktop/login1", interface=f"{_NAME}.Manager")
@@ -30,7 +30,6 @@ _PROPERTIES = {
 }
 _BUS = """<busconfig><listen>{}</listen><auth>EXTERNAL</auth><policy context="default">
 <allow own="*"/><allow send_destination="*"/><allow receive_sender="*"/></policy></busconfig>"""
-_PATIENCE = 60
 
 
 class Logind:
@@ -48,8 +47,10 @@ class Logind:
         command = ["dbus-daemon", "--nofork", "--nosyslog", f"--config-file={config}"]
         with contextlib.ExitStack() as stack:
             stack.callback(Process(command, self._directory / "bus.log").kill)
-            wait_until(Path(self._address.split("=")[1]).exists, _PATIENCE, "the bus")
-            self._bus = open_dbus_connection(self._address, enable_fds=True, auth_timeout=_PATIENCE)
+            wait_until(Path(self._address.split("=")[1]).exists, LONG_PATIENCE, "the bus")
+            self._bus = open_dbus_connection(
+                self._address, enable_fds=True, auth_timeout=LONG_PATIENCE
+            )
             self._bus.send(message_bus.RequestName(_NAME))
             server = threading.Thread(target=self._serve, daemon=True)
             server.start()
@@ -63,7 +64,7 @@ class Logind:
         self._stack.close()
 
     def wait_for_lock(self) -> None:
-        self._lock = self._locks.get(timeout=_PATIENCE)
+        self._lock = self._locks.get(timeout=LONG_PATIENCE)
 
     def begin_shutdown(self) -> float:
         """Returns when the signal was sent."""
@@ -73,7 +74,7 @@ class Logind:
 
     def call_off_once_released(self) -> None:
         """Returns when the daemon has let go, heard of it, and taken a new lock."""
-        released, _, _ = select.select([self._lock], [], [], _PATIENCE)
+        released, _, _ = select.select([self._lock], [], [], LONG_PATIENCE)
         assert released, "the daemon kept its lock"
         os.close(self._lock)
         self._bus.send(new_signal(_MANAGER, "PrepareForShutdown", "b", (False,)))

@@ -22,6 +22,7 @@ from testbed.waiting import wait_until
 
 T = TypeVar("T")
 
+# For hundreds of nodes, or thousands of pods.
 PATIENCE = 300
 _READY = {"status": {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}}
 

@@ -4,8 +4,7 @@ import json
 
 import pytest
 
-from testbed.instance import PATIENCE
-from testbed.waiting import wait_until
+from testbed.waiting import PATIENCE, wait_until
 
 
 def assert_drains(instance):

@@ -5,7 +5,8 @@ import time
 
 from testbed.fleet import most_at_once
 from testbed.imds import SPOT, Imds
-from testbed.node_group import CLAIM, EXCLUDED, OLD, one_per_node
+from testbed.manifests import EXCLUDED
+from testbed.node_group import CLAIM, OLD, one_per_node
 from testbed.waiting import wait_until
 
 

@@ -1,7 +1,7 @@
 """Which pods the daemon moves off its node, and in what order."""
 
-from testbed.instance import PATIENCE, pods_of
-from testbed.waiting import wait_until
+from testbed.instance import pods_of
+from testbed.waiting import PATIENCE, wait_until
 
 
 def test_spot_notice_cordons_under_a_claim_and_evicts_all_but_those_that_stay(instance, cluster):

@@ -5,7 +5,8 @@ import time
 
 from testbed.autoscaling import HEARTBEAT
 from testbed.fleet import most_at_once
-from testbed.node_group import EXCLUDED, one_per_node
+from testbed.manifests import EXCLUDED
+from testbed.node_group import one_per_node
 from testbed.waiting import wait_until
 
 A, B, C = (f"us-west-2{letter}" for letter in "abc")

@@ -3,8 +3,7 @@
 import time
 
 from testbed.autoscaling import COMPLETE, DESCRIBE_HOOKS, HEARTBEAT, LAUNCHING
-from testbed.instance import PATIENCE
-from testbed.waiting import wait_until
+from testbed.waiting import PATIENCE, wait_until
 
 
 def test_heartbeats_give_two_slow_pods_their_time_one_after_the_other(instance, cluster):

@@ -5,9 +5,8 @@ import subprocess
 import urllib.request
 
 from testbed.imds import SPOT
-from testbed.instance import PATIENCE
 from testbed.network import free_port
-from testbed.waiting import wait_until
+from testbed.waiting import PATIENCE, wait_until
 
 
 def fetch(port, path):

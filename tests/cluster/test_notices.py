@@ -4,8 +4,7 @@ import time
 from datetime import datetime
 
 from testbed.imds import LIFECYCLE, SPOT
-from testbed.instance import PATIENCE
-from testbed.waiting import wait_until
+from testbed.waiting import PATIENCE, wait_until
 
 
 def seconds(timestamp):

@@ -3,7 +3,8 @@
 import pytest
 
 from testbed.imds import MAINTENANCE
-from testbed.node_group import CLAIM, EXCLUDED, OLD
+from testbed.manifests import EXCLUDED
+from testbed.node_group import CLAIM, OLD
 from testbed.waiting import wait_until
 
 

@@ -4,8 +4,7 @@ import time
 
 import pytest
 
-from testbed.instance import PATIENCE
-from testbed.waiting import wait_until
+from testbed.waiting import PATIENCE, wait_until
 
 ATTACHMENTS = "/apis/storage.k8s.io/v1/volumeattachments"
 

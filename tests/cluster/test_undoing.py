@@ -3,7 +3,7 @@
 import json
 
 from testbed.imds import SPOT
-from testbed.instance import EXCLUDED
+from testbed.manifests import EXCLUDED
 
 
 def test_withdrawal_in_mid_drain_restores_the_node_and_spares_the_rest(instance):

@@ -4,8 +4,8 @@ import time
 
 import pytest
 
-from testbed.instance import PATIENCE, pods_of
-from testbed.waiting import wait_until
+from testbed.instance import pods_of
+from testbed.waiting import PATIENCE, wait_until
 
 
 @pytest.fixture

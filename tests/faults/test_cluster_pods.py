@@ -2,8 +2,8 @@
 
 import pytest
 
-from testbed.instance import PATIENCE, pods_of
-from testbed.waiting import wait_until
+from testbed.instance import pods_of
+from testbed.waiting import PATIENCE, wait_until
 
 
 @pytest.fixture

@@ -2,6 +2,7 @@
 
 import json
 
+from testbed.manifests import EXCLUDED
 from testbed.node_files import NO_IMDS
 from testbed.waiting import wait_until
 from testbed.workloads import STUBBORN_GRACE, STUBBORN_WORK, WEB_GRACE, WEB_WORK, set_scene
@@ -37,7 +38,7 @@ def test_stop_drains_and_start_restores(boot, cluster, workloads, record_propert
     wait_until(lambda: not cluster.is_cordoned(machine.name), 90, "the node to be restored")
     metadata = cluster.node(machine.name)["metadata"]
     assert "drainlock/claim.daemon" not in metadata["annotations"]
-    assert "node.kubernetes.io/exclude-from-external-load-balancers" not in metadata["labels"]
+    assert EXCLUDED not in metadata["labels"]
     machine.wait_for_locks()
     check_journal(machine, scene)
 

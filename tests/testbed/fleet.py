@@ -16,7 +16,7 @@ from testbed.imds import Imds
 from testbed.kubectl import kubectl
 from testbed.paths import ROOT
 from testbed.pretend_kubelet import PodRecord
-from testbed.waiting import wait_until
+from testbed.waiting import LONG_PATIENCE, wait_until
 
 MANIFEST = ROOT / "packaging/kubernetes/fleet.yaml"
 LIMITS = "/api/v1/namespaces/kube-system/configmaps/drainlock-fleet"
@@ -24,8 +24,6 @@ SLOTS = "/api/v1/namespaces/kube-system/configmaps/drainlock-slots"
 _RBAC = "/apis/rbac.authorization.k8s.io/v1/namespaces/kube-system"
 ROLE = f"{_RBAC}/roles/drainlock-fleet"
 BINDING = f"{_RBAC}/rolebindings/drainlock-fleet"
-
-_PATIENCE = 60
 
 
 @dataclass
@@ -67,7 +65,7 @@ class Fleet:
             except ApiError:
                 return False
 
-        wait_until(is_readable, _PATIENCE, "the rights of fleet.yaml")
+        wait_until(is_readable, LONG_PATIENCE, "the rights of fleet.yaml")
 
     def configure(self, **keys: object) -> None:
         """Edit the fleet ConfigMap: `max_zones=2` sets max-zones."""
@@ -106,7 +104,7 @@ class Fleet:
         self.wait_for_turn(holder)
         for waiter in waiters:
             self.terminate(waiter)
-            waiter.daemon.wait_for_log("waiting for a fleet slot", _PATIENCE)
+            waiter.daemon.wait_for_log("waiting for a fleet slot", LONG_PATIENCE)
 
     def pods(self, member: Member) -> list[PodRecord]:
         return [pod for pod in self.cluster.records() if pod.node == member.node]
@@ -114,7 +112,7 @@ class Fleet:
     def has_begun(self, member: Member) -> bool:
         return any(pod.told_at for pod in self.pods(member))
 
-    def wait_for_turn(self, member: Member, timeout: float = _PATIENCE) -> None:
+    def wait_for_turn(self, member: Member, timeout: float = LONG_PATIENCE) -> None:
         wait_until(lambda: self.has_begun(member), timeout, f"an eviction from {member.node}")
 
     def finish(self, member: Member) -> None:
@@ -128,7 +126,7 @@ class Fleet:
         """waiting, completed or expired."""
         return self.autoscaling.fate(member.imds.instance_id).state
 
-    def wait_for_hooks(self, *members: Member, timeout: float = _PATIENCE) -> None:
+    def wait_for_hooks(self, *members: Member, timeout: float = LONG_PATIENCE) -> None:
         def completed() -> bool:
             return all(self.hook(member) == "completed" for member in members)
 
@@ -137,7 +135,9 @@ class Fleet:
     def turn(self, member: Member) -> tuple[float, float]:
         """From its first eviction to the end of its last pod."""
         pods = self.pods(member)
-        wait_until(lambda: all(pod.gone_at for pod in pods), _PATIENCE, f"{member.node} to empty")
+        wait_until(
+            lambda: all(pod.gone_at for pod in pods), LONG_PATIENCE, f"{member.node} to empty"
+        )
         return min(pod.told_at or 0 for pod in pods), max(pod.gone_at or 0 for pod in pods)
 
     def line(self, key: str = "cluster") -> Json:

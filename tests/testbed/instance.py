@@ -15,17 +15,14 @@ from testbed.autoscaling import AutoScaling, Fate
 from testbed.cluster import Cluster
 from testbed.daemon import Daemon
 from testbed.imds import Imds
-from testbed.manifests import PodOptions
+from testbed.manifests import EXCLUDED, PodOptions
 from testbed.pretend_kubelet import PodRecord
-from testbed.waiting import wait_until
+from testbed.waiting import LONG_PATIENCE, PATIENCE, wait_until
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
 CLAIM = "drainlock/claim.daemon"
-EXCLUDED = "node.kubernetes.io/exclude-from-external-load-balancers"
-# For what should take a moment, on a machine that may be busy.
-PATIENCE = 30
 
 
 class Instance:
@@ -126,7 +123,7 @@ class Instance:
         wait_until(lambda: self.hook().state != "waiting", timeout, "the lifecycle action to end")
         return self.hook()
 
-    def wait_for_end(self, count: int = 1, timeout: float = 2 * PATIENCE) -> Json:
+    def wait_for_end(self, count: int = 1, timeout: float = LONG_PATIENCE) -> Json:
         """The report on the latest incident, once the history holds so many."""
         folder = self.daemon.state_directory / "history"
         wait_until(lambda: len(list(folder.glob("[!.]*.json"))) >= count, timeout, "the report")

@@ -6,6 +6,7 @@ from testbed.api import Json
 from testbed.pretend_kubelet import SHUTDOWN_TIME, START_DELAY
 
 IMAGE = "localhost/busybox:testbed"
+EXCLUDED = "node.kubernetes.io/exclude-from-external-load-balancers"
 
 
 class PodOptions(TypedDict, total=False):

@@ -12,13 +12,13 @@ from pathlib import Path
 from testbed.api import Json
 from testbed.cluster import Cluster
 from testbed.daemon import Daemon
+from testbed.manifests import EXCLUDED
 from testbed.pretend_kubelet import PodRecord
 from testbed.process import Process
 from testbed.waiting import wait_until
 
 OLD = "--selector=pool=old"
 CLAIM = "drainlock/claim.manual"
-EXCLUDED = "node.kubernetes.io/exclude-from-external-load-balancers"
 
 
 def one_per_node(app: str) -> Json:

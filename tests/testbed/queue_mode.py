@@ -12,13 +12,12 @@ from testbed.chart import queue_kubeconfig
 from testbed.cluster import Cluster
 from testbed.daemon import Daemon
 from testbed.sqs import Sqs, moto, sample
-from testbed.waiting import wait_until
+from testbed.waiting import LONG_PATIENCE, wait_until
 
 # As the samples name them.
 GROUP = "demo-workers"
 TERMINATE_HOOK = "drainlock-terminate"
 LAUNCH_HOOK = "drainlock-launch"
-PATIENCE = 60
 
 
 @dataclass(frozen=True)
@@ -55,7 +54,7 @@ class QueueMode:
         replica = self._drainlock(None, config, start=False, **options)
         replica.subcommand = ("queue", "--queue-url", self.sqs.url)
         replica.start()
-        replica.wait_for_log(until, PATIENCE)
+        replica.wait_for_log(until, LONG_PATIENCE)
         return replica
 
     def send(self, name: str, member: Member | str, age: float = 0) -> None:
@@ -78,12 +77,12 @@ class QueueMode:
     def wait_until_cordoned(self, member: Member, cordoned: bool = True) -> None:
         wait_until(
             lambda: self.cluster.is_cordoned(member.node) == cordoned,
-            PATIENCE,
+            LONG_PATIENCE,
             f"{member.node} to be {'cordoned' if cordoned else 'restored'}",
         )
 
     def wait_for_hook(self, instance: str, hook: str = TERMINATE_HOOK) -> Fate:
-        wait_until(lambda: self.group.fate(instance, hook).state != "waiting", PATIENCE, hook)
+        wait_until(lambda: self.group.fate(instance, hook).state != "waiting", LONG_PATIENCE, hook)
         return self.group.fate(instance, hook)
 
 

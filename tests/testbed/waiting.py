@@ -6,6 +6,10 @@ from typing import TypeVar
 
 T = TypeVar("T")
 
+# In seconds, on a machine that may be busy: for one step, and for a whole drain or turn.
+PATIENCE = 30
+LONG_PATIENCE = 60
+
 
 def wait_until(
     predicate: Callable[[], T | None], timeout: float, what: str, interval: float = 0.05
