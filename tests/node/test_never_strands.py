@@ -23,7 +23,7 @@ def test_daemon_killed_for_good_just_after_the_press(boot, cluster, workloads):
     assert machine.powering_down() < pressed + budget + 10
 
 
-def test_unreachable_api_server_delays_power_off_by_15_seconds(boot, record_property):
+def test_unreachable_api_server_delays_power_off_by_15_seconds(boot):
     machine = boot()
     machine.wait_for_locks()
 
@@ -34,10 +34,9 @@ def test_unreachable_api_server_delays_power_off_by_15_seconds(boot, record_prop
     delay = machine.powering_down() - pressed
     assert 14 < delay < 28
     assert [entry.fields["OUTCOME"] for entry in machine.summaries()] == ["unreachable"]
-    record_property("delay", delay)
 
 
-def test_no_kubeconfig_does_not_delay_power_off(boot, record_property):
+def test_no_kubeconfig_does_not_delay_power_off(boot):
     machine = boot(joined=False)
     machine.wait_for_locks()
 
@@ -47,4 +46,3 @@ def test_no_kubeconfig_does_not_delay_power_off(boot, record_property):
     delay = machine.powering_down() - pressed
     assert delay < 6
     assert [entry.fields["OUTCOME"] for entry in machine.summaries()] == ["no_node"]
-    record_property("delay", delay)

@@ -30,9 +30,9 @@ def test_without_drainlock_pods_stop_together_and_their_objects_linger(boot, clu
     assert [pod["status"]["phase"] for pod in cluster.pods().values()] == ["Running", "Running"]
 
 
-def test_stop_drains_and_start_restores(boot, cluster, workloads, record_property):
+def test_stop_drains_and_start_restores(boot, cluster, workloads):
     machine = boot(files=NO_IMDS)
-    scene = press_and_check_drain(machine, cluster, workloads, record_property)
+    scene = press_and_check_drain(machine, cluster, workloads)
 
     machine.start()
     wait_until(lambda: not cluster.is_cordoned(machine.name), 90, "the node to be restored")
@@ -43,15 +43,13 @@ def test_stop_drains_and_start_restores(boot, cluster, workloads, record_propert
     check_journal(machine, scene)
 
 
-def test_kubelets_graceful_shutdown_comes_after_the_drain(
-    boot, cluster, workloads, record_property
-):
+def test_kubelets_graceful_shutdown_comes_after_the_drain(boot, cluster, workloads):
     machine = boot(files=NO_IMDS, graceful_shutdown=True)
     wait_until(lambda: "kubelet" in machine.run("systemd-inhibit --list"), 60, "kubelet's lock", 1)
-    press_and_check_drain(machine, cluster, workloads, record_property)
+    press_and_check_drain(machine, cluster, workloads)
 
 
-def press_and_check_drain(machine, cluster, workloads, record_property):
+def press_and_check_drain(machine, cluster, workloads):
     scene = set_scene(cluster, workloads, machine.name)
     machine.wait_for_locks()
     pressed = machine.press_power_button()
@@ -84,9 +82,6 @@ def press_and_check_drain(machine, cluster, workloads, record_property):
     assert machine.powering_down() < min(drained + 15, pressed + BUDGET - 1)
     assert off < drained + 40
 
-    record_property("press_to_cordon", cordon.time - pressed)
-    record_property("press_to_first_eviction", eviction.time - pressed)
-    record_property("drained_to_power_off", off - drained)
     return scene
 
 

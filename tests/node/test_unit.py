@@ -14,10 +14,10 @@ KUBELET_STUCK_STARTING = {
 AS_NOBODY = "setpriv --reuid=65534 --regid=65534 --clear-groups"
 
 
-def test_service_from_boot_to_wrong_settings(boot, record_property):
+def test_service_from_boot_to_wrong_settings(boot):
     machine = boot(joined=False, settle=False, files=KUBELET_STUCK_STARTING)
     check_start_does_not_wait_for_kubelet(machine)
-    record_property("exposure", check_sandbox(machine))
+    check_sandbox(machine)
     check_status(machine)
     check_observe_mode_takes_no_locks(machine)
     check_wrong_settings_fail_the_unit_once(machine)
@@ -43,7 +43,6 @@ def check_sandbox(machine):
     assert exposure <= 2.0, verdict
     process = machine.run(f"cat /proc/{machine.unit('MainPID')}/status")
     assert re.search(r"^CapEff:\s+0+$", process, re.MULTILINE)
-    return exposure
 
 
 def check_status(machine):

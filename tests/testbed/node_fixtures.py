@@ -1,4 +1,4 @@
-"""Fixtures for a real node, shared by tests/node and tests/faults."""
+"""Fixtures that give a test a real node of its own."""
 
 from collections.abc import Callable, Iterator
 from pathlib import Path
