@@ -8,6 +8,7 @@ from bench.logind import Logind
 from bench.rig import PATIENCE, Rig
 from bench.table import Row, at_most
 from testbed.imds import SPOT, Imds
+from testbed.pretend_kubelet import wait_until_told
 from testbed.waiting import wait_until
 
 
@@ -44,7 +45,7 @@ def shutdown(rig: Rig) -> Iterator[Row]:
             # Lets the daemon finish telling the Node of its lock.
             time.sleep(0.3)
             sent = logind.begin_shutdown()
-            rig.wait_until_told(pods)
+            wait_until_told(*pods, timeout=PATIENCE)
             delays.append(rig.evictions(member.node)[0].time - sent)
             member.daemon.kill()
     yield _median("shutdown signal to first eviction", 0.1, delays)

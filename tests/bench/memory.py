@@ -4,8 +4,9 @@ import os
 from collections.abc import Iterator
 
 from bench.logind import Logind
-from bench.rig import Rig, mebibytes
+from bench.rig import PATIENCE, Rig, mebibytes
 from bench.table import Row, at_most
+from testbed.pretend_kubelet import wait_until_told
 
 
 def incidents(rig: Rig) -> Iterator[Row]:
@@ -25,7 +26,7 @@ def incidents(rig: Rig) -> Iterator[Row]:
         for _ in range(count):
             pods = rig.add_pods([member.node], 1, ready=False)
             logind.begin_shutdown()
-            rig.wait_until_told(pods, interval=0.002)
+            wait_until_told(*pods, timeout=PATIENCE, interval=0.002)
             rig.finish(pods)
             logind.call_off_once_released()
         return mebibytes(process), len(os.listdir(f"/proc/{process.pid}/fd"))

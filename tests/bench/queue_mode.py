@@ -13,7 +13,7 @@ from testbed import manifests
 from testbed.api import Json
 from testbed.chart import queue_kubeconfig
 from testbed.daemon import Daemon
-from testbed.pretend_kubelet import PodRecord
+from testbed.pretend_kubelet import PodRecord, wait_until_told
 from testbed.sqs import Sqs, moto, sample
 
 NODES = "/api/v1/nodes"
@@ -113,5 +113,5 @@ def _start(rig: Rig, kubeconfig: Path) -> tuple[Sqs, Daemon]:
 
 
 def _last_told(rig: Rig, pods: list[PodRecord]) -> float:
-    rig.wait_until_told(pods)
+    wait_until_told(*pods, timeout=PATIENCE)
     return max(pod.told_at or 0 for pod in pods)

@@ -95,9 +95,6 @@ class Rig:
     def make_ready(self, pods: list[PodRecord]) -> None:
         bare.send(self.control_plane, (("PATCH", f"{pod.path}/status", _READY) for pod in pods))
 
-    def wait_until_told(self, pods: list[PodRecord], interval: float = 0.05) -> None:
-        wait_until(lambda: all(pod.told_at for pod in pods), PATIENCE, "the evictions", interval)
-
     def finish(self, pods: list[PodRecord]) -> None:
         """Do as kubelet does once their containers have ended."""
         at_once = {"gracePeriodSeconds": 0}

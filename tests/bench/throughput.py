@@ -8,6 +8,7 @@ from statistics import median
 from bench import bare
 from bench.rig import PATIENCE, Rig, mebibytes, spot_seen
 from bench.table import Row, at_most
+from testbed.pretend_kubelet import wait_until_told
 
 FLOOR_CONNECTIONS = 16
 
@@ -80,7 +81,7 @@ def _drainlock(rig: Rig, count: int) -> Drain:
     _let_controllers_settle()
     began = time.time()
     member.imds.spot(120)
-    rig.wait_until_told(pods)
+    wait_until_told(*pods, timeout=PATIENCE)
     last = max(eviction.answered for eviction in rig.evictions(member.node, count))
     rig.finish(pods)
     member.daemon.wait_for_log("ended, drained", PATIENCE)
@@ -96,7 +97,7 @@ def _kubectl(rig: Rig, count: int) -> Drain:
     node = rig.add_node()
     pods = rig.add_pods([node], count)
     process = rig.start_kubectl_drain(node)
-    rig.wait_until_told(pods)
+    wait_until_told(*pods, timeout=PATIENCE)
     last = max(eviction.answered for eviction in rig.evictions(node, count))
     rig.finish(pods)
     assert process.wait(PATIENCE) == 0, "kubectl drain failed"

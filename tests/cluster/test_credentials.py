@@ -7,14 +7,6 @@ import pytest
 from testbed.waiting import PATIENCE, wait_until
 
 
-def assert_drains(instance):
-    pod = instance.add_pod("web")
-    instance.imds.spot(120)
-    report = instance.wait_for_end()
-    assert (report["outcome"], report["node"]) == ("drained", instance.node)
-    assert [(request.name, request.code) for request in instance.evictions()] == [(pod.name, 201)]
-
-
 @pytest.mark.parametrize("credential", ["token", "certificate", "exec"])
 def test_kubeconfig_that_appears_late_is_used(instance, control_plane, credential):
     daemon = instance.start(kubeconfig=None)
@@ -24,7 +16,7 @@ def test_kubeconfig_that_appears_late_is_used(instance, control_plane, credentia
     control_plane.kubeconfig(instance.node, credential, path=daemon.kubeconfig)
 
     instance.wait_for_condition()
-    assert_drains(instance)
+    instance.assert_drains()
 
 
 class RotatingCertificate:
@@ -54,7 +46,7 @@ def test_rotated_certificate_is_used_without_a_restart(instance, cluster, contro
 
     certificate.rotate(instance.node)
 
-    assert_drains(instance)
+    instance.assert_drains()
 
 
 def test_certificate_rotated_in_mid_drain_finishes_the_drain(
@@ -92,6 +84,6 @@ def test_plugin_is_run_again_when_its_token_is_refused(instance, control_plane, 
 
     grant(control_plane.token(instance.node))
 
-    assert_drains(instance)
+    instance.assert_drains()
     assert "revoked-token" not in daemon.log
     assert control_plane.token(instance.node) not in daemon.log

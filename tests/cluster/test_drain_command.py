@@ -43,7 +43,7 @@ def test_all_are_cordoned_before_the_first_eviction_but_stay_in_their_balancers(
         drain.wait_for("is blocked by")
         assert group.cordoned(old) == old
         assert not any(EXCLUDED in cluster.node(node)["metadata"]["labels"] for node in old)
-        group.lift_budget()
+        group.cluster.remove_budget("db")
         assert drain.status() == 0
 
     assert all(EXCLUDED in cluster.node(node)["metadata"]["labels"] for node in old)
@@ -146,7 +146,7 @@ def test_node_that_is_deleted_before_its_turn_counts_as_drained(cluster, group):
     with group.start("drain", OLD) as drain:
         drain.wait_for("is blocked by")
         cluster.api.delete(f"/api/v1/nodes/{second}")
-        group.lift_budget()
+        group.cluster.remove_budget("db")
         assert drain.status() == 0
 
 

@@ -144,7 +144,7 @@ def test_run_after_kill_9_carries_on(cluster, group):
     pod = group.add_blocked_pod(old[0])
     with group.start("drain", OLD) as drain:
         drain.wait_for("is blocked by")
-    group.lift_budget()
+    group.cluster.remove_budget("db")
 
     group.run("drain", OLD)
 

@@ -68,7 +68,7 @@ def terminal(group, old):
 def test_terminal_shows_a_live_line_that_is_gone_at_the_end(group, old, terminal):
     terminal.wait_for(f"1/2 nodes drained  {old[1]}: ")
 
-    group.lift_budget()
+    group.cluster.remove_budget("db")
 
     assert terminal.process.wait(60) == 0
     terminal.wait_for("\x1b[2K2 nodes drained; `drainlock restore` undoes it\r\n")

@@ -1,6 +1,7 @@
 """Which pods the daemon moves off its node, and in what order."""
 
 from testbed.instance import pods_of
+from testbed.pretend_kubelet import wait_until_told
 from testbed.waiting import PATIENCE, wait_until
 
 
@@ -69,7 +70,7 @@ def test_late_arrival_is_drained_but_a_tolerating_one_only_once_per_owner(instan
     instance.wait_until_blocked(holder)
 
     late = cluster.add_pod("late", instance.node, wait=False)
-    instance.wait_until_told(late)
+    wait_until_told(late)
     instance.wait_for_polls(3)
     instance.unblock("holder")
     report = instance.wait_for_end()

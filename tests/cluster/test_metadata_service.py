@@ -3,6 +3,7 @@
 import time
 
 from testbed.imds import LIFECYCLE, MAINTENANCE, REBALANCE, SPOT, TOKEN, Imds
+from testbed.pretend_kubelet import wait_until_told
 
 
 def test_idle_daemon_is_silent_and_asks_the_api_server_nothing(instance):
@@ -64,7 +65,7 @@ def test_stalled_paths_do_not_delay_a_spot_notice(instance):
     instance.wait_for_polls(5)
 
     instance.imds.spot(120)
-    instance.wait_until_told(pod)
+    wait_until_told(pod)
 
     polls = [request.time for request in instance.imds.requests(SPOT)]
     assert (polls[-1] - polls[0]) / (len(polls) - 1) < 1.8

@@ -4,6 +4,7 @@ import time
 from datetime import datetime
 
 from testbed.imds import LIFECYCLE, SPOT
+from testbed.pretend_kubelet import wait_until_told
 from testbed.waiting import PATIENCE, wait_until
 
 
@@ -93,7 +94,7 @@ def test_maintenance_drains_without_a_deadline_until_cancelled_or_postponed(inst
     instance.imds.maintenance(600, "instance-retirement", event_id="retirement")
     instance.start()
     instance.wait_until_blocked(blocked)
-    instance.wait_until_told(free)
+    wait_until_told(free)
 
     instance.imds.maintenance(3, state="canceled", event_id="reboot")
     instance.imds.maintenance(86400, "instance-retirement", event_id="retirement")

@@ -5,6 +5,7 @@ from collections import Counter
 from testbed.autoscaling import COMPLETE
 from testbed.imds import SPOT
 from testbed.instance import pods_of
+from testbed.pretend_kubelet import wait_until_told
 
 
 def test_kill_at_each_stage_keeps_the_deadline_and_announces_once(instance, receiver):
@@ -17,7 +18,7 @@ def test_kill_at_each_stage_keeps_the_deadline_and_announces_once(instance, rece
     start = receiver.wait_for_json("/all", 1)[0]["incident"]
     daemon.restart()
     instance.wait_until_blocked(blocked)
-    instance.wait_until_told(free)
+    wait_until_told(free)
     daemon.restart()
     instance.wait_for_polls(3)
     daemon.restart()

@@ -5,6 +5,7 @@ import time
 import pytest
 
 from testbed.instance import pods_of
+from testbed.pretend_kubelet import wait_until_told
 from testbed.waiting import PATIENCE, wait_until
 
 
@@ -90,7 +91,7 @@ def test_expired_watch_is_followed_by_one_list_that_finds_what_was_missed(
     wait_until(lambda: any(r.verb == "watch" for r in instance.requests()), PATIENCE, "the watch")
     api_proxy.expire_watches()
 
-    instance.wait_until_told(cluster.add_pod("missed", instance.node, wait=False))
+    wait_until_told(cluster.add_pod("missed", instance.node, wait=False))
     instance.unblock("web")
 
     assert_drained_without_force(instance)

@@ -3,6 +3,7 @@
 import pytest
 
 from testbed.instance import pods_of
+from testbed.pretend_kubelet import wait_until_told
 from testbed.waiting import PATIENCE, wait_until
 
 
@@ -84,7 +85,7 @@ def test_pod_recreated_under_the_same_name_here_is_drained_as_another_pod(
     assert new.told_at is None
 
     api_proxy.watches_open.set()
-    instance.wait_until_told(new)
+    wait_until_told(new)
     instance.unblock(holder.name)
     report = instance.wait_for_end()
 

@@ -21,13 +21,6 @@ def make_huge(file):
         sparse.truncate(4096 * MIB)
 
 
-def assert_drains(instance):
-    pod = instance.add_pod("web")
-    instance.imds.spot(120)
-    instance.daemon.wait_for_log("ended, drained in .*: 1 pod evicted", 30)
-    assert (instance.is_cordoned(), pod.reason) == (True, "EvictionByEvictionAPI")
-
-
 @pytest.mark.parametrize(
     ("spoil", "error"),
     [
@@ -42,7 +35,7 @@ def test_unusable_state_folder_is_logged_once_and_stops_no_drain(instance, spoil
     wrap(daemon, ["unshare", "--mount", "sh", "-ec", script, str(daemon.state_directory)])
     daemon.start()
 
-    assert_drains(instance)
+    instance.assert_drains()
     daemon.wait_for_log(f"cannot add to the history.*{error}")
     assert daemon.log.count("cannot write") == 1
     findings = json.loads(daemon.cli("doctor", "--json").stdout)["findings"]
@@ -59,14 +52,14 @@ def test_corrupt_state_is_set_aside_and_the_drain_happens(instance, content):
     (daemon.state_directory / "state.json").write_bytes(content)
     daemon.start()
 
-    assert_drains(instance)
+    instance.assert_drains()
     assert daemon.log.count("starting afresh") == 1
     assert (daemon.state_directory / "state.unreadable").read_bytes() == content
 
 
 def test_claim_is_still_undone_when_the_state_is_lost(instance):
     daemon = instance.start()
-    assert_drains(instance)
+    instance.assert_drains()
     daemon.kill()
     (daemon.state_directory / "state.json").write_text("garbled")
     instance.imds.clear(SPOT)
@@ -86,7 +79,7 @@ def test_huge_state_file_and_imds_reply_fit_under_a_memory_cap(instance):
 
     daemon.wait_for_log("state.json cannot be read: larger than the limit of 16384 KiB")
     daemon.wait_for_log("cannot read spot notices.*over 64 KiB")
-    assert_drains(instance)
+    instance.assert_drains()
 
 
 def test_huge_settings_and_templates_are_refused_under_a_memory_cap(instance, tmp_path):

@@ -54,6 +54,6 @@ def test_blocked_holder_yields_its_slot_but_one_whose_pod_is_stopping_does_not(f
     assert not fleet.has_begun(behind_slow)
     assert fleet.holders("group.slow") == [slow.node]
 
-    group.lift_budget()
+    group.cluster.remove_budget("db")
     wait_until(lambda: blocked.gone_at, 30, "the drain that yielded to go on")
     fleet.wait_for_hooks(stuck)

@@ -6,6 +6,7 @@ import pytest
 
 from testbed.cluster import Cluster
 from testbed.node_files import stage_drainlock
+from testbed.pretend_kubelet import wait_until_told
 from testbed.trials import BUDGET, Trial, machine_for_trials
 from testbed.waiting import wait_until
 
@@ -42,10 +43,6 @@ def begin(trial, how):
     if how == "press":
         return trial.machine.press_power_button()
     return trial.machine.launch("systemctl poweroff")
-
-
-def wait_until_told(pod):
-    wait_until(lambda: pod.told_at, 20, f"{pod.name} to be evicted")
 
 
 def check_drained_then_off(trial, pod, action="poweroff"):

@@ -13,6 +13,7 @@ from urllib.parse import parse_qsl
 from xml.sax.saxutils import escape
 
 from .http_standin import HttpReply, HttpRequest, HttpStandIn
+from .waiting import wait_until
 
 DESCRIBE_INSTANCES = "DescribeAutoScalingInstances"
 DESCRIBE_HOOKS = "DescribeLifecycleHooks"
@@ -189,6 +190,11 @@ class AutoScaling(HttpStandIn):
         """Raises KeyError if no such action was started."""
         with self._lock:
             return self._instances[instance_id].actions[hook].fate()
+
+    def wait_for_fate(self, instance_id: str, hook: str, timeout: float) -> Fate:
+        """Its fate, once the action has been completed or has expired."""
+        wait_until(lambda: self.fate(instance_id, hook).state != "waiting", timeout, f"hook {hook}")
+        return self.fate(instance_id, hook)
 
     def token(self, instance_id: str, hook: str = "drainlock") -> str:
         """The action's LifecycleActionToken, which AWS sends only in notifications."""

@@ -85,6 +85,14 @@ class Cluster:
             self.wait_until_ready(record)
         return record
 
+    def add_blocked_pod(
+        self, name: str, node: str, *, owner: str | None = None, **options: Unpack[PodOptions]
+    ) -> PodRecord:
+        """A pod under a budget that never opens, and is named after its app."""
+        pod = self.add_pod(name, node, owner=owner, **options)
+        self.add_budget(options.get("app", name), min_available=1)
+        return pod
+
     def add_deployment(
         self, name: str, replicas: int, **options: Unpack[PodOptions]
     ) -> list[PodRecord]:

@@ -53,9 +53,7 @@ class Instance:
 
     def add_blocked_pod(self, name: str, **options: Unpack[PodOptions]) -> PodRecord:
         """A pod under a budget of the same name, which stays shut until `unblock`."""
-        pod = self.add_pod(name, **options)
-        self.cluster.add_budget(name, min_available=1)
-        return pod
+        return self.cluster.add_blocked_pod(name, self.node, **options)
 
     def unblock(self, budget: str) -> None:
         self.cluster.remove_budget(budget)
@@ -110,9 +108,6 @@ class Instance:
         wanted = len(self.imds.requests(path)) + count
         wait_until(lambda: len(self.imds.requests(path)) >= wanted, PATIENCE, f"polls of {path}")
 
-    def wait_until_told(self, *pods: PodRecord) -> None:
-        wait_until(lambda: all(pod.told_at for pod in pods), PATIENCE, "pods to be told to stop")
-
     def wait_until_blocked(self, pod: PodRecord) -> None:
         self.daemon.wait_for_log(f"/{pod.name} is blocked by", PATIENCE)
 
@@ -120,14 +115,21 @@ class Instance:
         wait_until(lambda: self.claim() is None, PATIENCE, "the claim to be removed")
 
     def wait_for_hook(self, timeout: float = PATIENCE) -> Fate:
-        wait_until(lambda: self.hook().state != "waiting", timeout, "the lifecycle action to end")
-        return self.hook()
+        return self.group.wait_for_fate(self.imds.instance_id, "drainlock", timeout)
 
     def wait_for_end(self, count: int = 1, timeout: float = LONG_PATIENCE) -> Json:
         """The report on the latest incident, once the history holds so many."""
         folder = self.daemon.state_directory / "history"
         wait_until(lambda: len(list(folder.glob("[!.]*.json"))) >= count, timeout, "the report")
         return dict(self.ask("history")["incidents"][-1])
+
+    def assert_drains(self) -> None:
+        """Add a pod and give a spot notice. By the log, since the history may be unusable."""
+        pod = self.add_pod("web")
+        self.imds.spot(120)
+        self.daemon.wait_for_log("ended, drained in .*: 1 pod evicted", LONG_PATIENCE)
+        assert (self.is_cordoned(), pod.reason) == (True, "EvictionByEvictionAPI")
+        assert [(request.name, request.code) for request in self.evictions()] == [(pod.name, 201)]
 
 
 def pods_of(report: Json) -> dict[str, Json]:

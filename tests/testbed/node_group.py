@@ -67,13 +67,7 @@ class NodeGroup:
 
     def add_blocked_pod(self, node: str, grace: int = 30) -> PodRecord:
         """The pod db-0, which the budget db never lets go."""
-        pod = self.cluster.add_pod("db-0", node, owner="db", app="db", grace=grace)
-        self.cluster.add_budget("db", min_available=1)
-        return pod
-
-    def lift_budget(self) -> None:
-        namespace = self.cluster.namespace
-        self.cluster.api.delete(f"/apis/policy/v1/namespaces/{namespace}/poddisruptionbudgets/db")
+        return self.cluster.add_blocked_pod("db-0", node, owner="db", app="db", grace=grace)
 
     def cordoned(self, nodes: list[str]) -> list[str]:
         return [node for node in nodes if self.cluster.is_cordoned(node)]

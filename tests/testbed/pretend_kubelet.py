@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from http.client import HTTPException
 
 from testbed.api import Api, ApiError, Json
+from testbed.waiting import PATIENCE, wait_until
 
 # Pod annotations, in seconds.
 START_DELAY = "testbed/start-delay"
@@ -34,6 +35,10 @@ class PodRecord:
     @property
     def path(self) -> str:
         return f"/api/v1/namespaces/{self.namespace}/pods/{self.name}"
+
+
+def wait_until_told(*pods: PodRecord, timeout: float = PATIENCE, interval: float = 0.05) -> None:
+    wait_until(lambda: all(pod.told_at for pod in pods), timeout, "pods to be told", interval)
 
 
 class PretendKubelet:

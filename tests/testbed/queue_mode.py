@@ -82,8 +82,7 @@ class QueueMode:
         )
 
     def wait_for_hook(self, instance: str, hook: str = TERMINATE_HOOK) -> Fate:
-        wait_until(lambda: self.group.fate(instance, hook).state != "waiting", LONG_PATIENCE, hook)
-        return self.group.fate(instance, hook)
+        return self.group.wait_for_fate(instance, hook, LONG_PATIENCE)
 
 
 @pytest.fixture(scope="session")
