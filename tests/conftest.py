@@ -7,7 +7,7 @@ import pytest
 
 from testbed.cluster import Cluster
 from testbed.control_plane import ControlPlane
-from testbed.daemon import Daemon
+from testbed.daemon import Daemon, Daemons
 from testbed.fleet import Fleet
 from testbed.network import require_isolation
 from testbed.node_group import NodeGroup
@@ -61,25 +61,16 @@ def cluster(control_plane: ControlPlane, pretend_kubelet: PretendKubelet) -> Ite
 
 @pytest.fixture
 def drainlock(cluster: Cluster, show_on_failure: ShowOnFailure) -> Iterator[Callable[..., Daemon]]:
-    """drainlock(node, config="", imds=URL, aws=URL, env={}) starts a daemon as that node.
+    """drainlock(node, config="", imds=URL, aws=URL, env={}) is `Daemons.install`."""
+    daemons = Daemons(cluster.control_plane)
 
-    A node of None is the administrator. `kubeconfig=` replaces the node's own, and with
-    `start=False` the result only serves for `cli`.
-    """
-    daemons: list[Daemon] = []
-
-    def install(node: str | None, config: str = "", start: bool = True, **options: Any) -> Daemon:
-        options.setdefault("kubeconfig", cluster.control_plane.kubeconfig(node))
-        daemon = Daemon(config=config, **options)
-        daemons.append(daemon)
+    def install(node: str | None, *arguments: Any, **options: Any) -> Daemon:
+        daemon = daemons.install(node, *arguments, **options)
         show_on_failure(f"drainlock as {node or 'the administrator'}", lambda: daemon.log)
-        if start:
-            daemon.start()
         return daemon
 
     yield install
-    for daemon in daemons:
-        daemon.close()
+    daemons.close()
 
 
 @pytest.fixture

@@ -33,7 +33,7 @@ def long_line(rig: Rig) -> Iterator[Row]:
 
 def _contend(rig: Rig, count: int, limit: int) -> Iterator[Row]:
     # The daemons start last, since their polls would slow the rest of the set-up.
-    fleet = rig.stack.enter_context(Fleet(rig.cluster, partial(rig.install, start=False)))
+    fleet = rig.stack.enter_context(Fleet(rig.cluster, partial(rig.daemons.install, start=False)))
     fleet.apply()
     fleet.configure(max_concurrent=limit)
     members = [fleet.add(config=ONLY_LIFECYCLE) for _ in range(count)]

@@ -105,7 +105,7 @@ def _add_nodes(rig: Rig, count: int) -> list[str]:
 def _start(rig: Rig, kubeconfig: Path) -> tuple[Sqs, Daemon]:
     sqs = Sqs(rig.stack.enter_context(moto(rig.control_plane.directory / "moto.log")))
     options = {"kubeconfig": kubeconfig, "aws": rig.fleet.autoscaling.url, "env": sqs.env}
-    replica = rig.install(None, "", False, **options)
+    replica = rig.daemons.install(None, "", False, **options)
     replica.subcommand = ("queue", "--queue-url", sqs.url)
     replica.start()
     replica.wait_for_log("leading", PATIENCE)

@@ -6,14 +6,14 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from bench import bare
 from testbed import manifests
 from testbed.audit import Request
 from testbed.cluster import Cluster
 from testbed.control_plane import ControlPlane
-from testbed.daemon import Daemon
+from testbed.daemon import Daemons
 from testbed.fleet import Fleet, Member
 from testbed.imds import SPOT
 from testbed.pretend_kubelet import PodRecord, PretendKubelet
@@ -30,28 +30,18 @@ _READY = {"status": {"phase": "Running", "conditions": [{"type": "Ready", "statu
 class Rig:
     def __init__(self, stack: ExitStack, quick: bool) -> None:
         self.stack = stack
-        self.daemons: list[Daemon] = []
         self._quick = quick
         directory = stack.enter_context(tempfile.TemporaryDirectory(prefix="drainlock-bench-"))
         self.control_plane = stack.enter_context(ControlPlane(Path(directory)))
         self.kubelet = stack.enter_context(PretendKubelet(self.control_plane.api))
         # Never left, since all that it makes goes with the control plane.
         self.cluster = Cluster(self.control_plane, self.kubelet).__enter__()
-        self.fleet = stack.enter_context(Fleet(self.cluster, self.install))
+        self.daemons = Daemons(self.control_plane)
+        stack.callback(self.daemons.close)
+        self.fleet = stack.enter_context(Fleet(self.cluster, self.daemons.install))
 
     def size(self, full: T, quick: T) -> T:
         return quick if self._quick else full
-
-    def install(
-        self, node: str | None, config: str = "", start: bool = True, **options: Any
-    ) -> Daemon:
-        options.setdefault("kubeconfig", self.control_plane.kubeconfig(node))
-        daemon = Daemon(config=config, **options)
-        self.stack.callback(daemon.close)
-        self.daemons.append(daemon)
-        if start:
-            daemon.start()
-        return daemon
 
     def add_node(self) -> str:
         """A node whose pods start and stop only when the case says so."""
@@ -149,6 +139,6 @@ def open_rig(quick: bool) -> Iterator[Rig]:
         try:
             yield rig
         except Exception:
-            for daemon in rig.daemons[-3:]:
+            for daemon in rig.daemons.installed[-3:]:
                 print(daemon.log[-2000:], file=sys.stderr)
             raise

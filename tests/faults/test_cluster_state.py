@@ -10,12 +10,6 @@ MIB = 1 << 20
 MEMORY_CAP = ["prlimit", f"--data={128 * MIB}"]
 
 
-def wrap(daemon, prefix):
-    """Has every command of this installation run through another program."""
-    command = daemon.command
-    daemon.command = lambda *arguments: [*prefix, *command(*arguments)]
-
-
 def make_huge(file):
     with file.open("wb") as sparse:
         sparse.truncate(4096 * MIB)
@@ -32,7 +26,7 @@ def make_huge(file):
 def test_unusable_state_folder_is_logged_once_and_stops_no_drain(instance, spoil, error):
     daemon = instance.install()
     script = f'{spoil}; exec "$@"'
-    wrap(daemon, ["unshare", "--mount", "sh", "-ec", script, str(daemon.state_directory)])
+    daemon.launcher = ["unshare", "--mount", "sh", "-ec", script, str(daemon.state_directory)]
     daemon.start()
 
     instance.assert_drains()
@@ -72,7 +66,7 @@ def test_claim_is_still_undone_when_the_state_is_lost(instance):
 
 def test_huge_state_file_and_imds_reply_fit_under_a_memory_cap(instance):
     daemon = instance.install()
-    wrap(daemon, MEMORY_CAP)
+    daemon.launcher = MEMORY_CAP
     make_huge(daemon.state_directory / "state.json")
     instance.imds.set(SPOT, bytes(256 * MIB))
     daemon.start()
@@ -84,7 +78,7 @@ def test_huge_state_file_and_imds_reply_fit_under_a_memory_cap(instance):
 
 def test_huge_settings_and_templates_are_refused_under_a_memory_cap(instance, tmp_path):
     daemon, template = instance.install(), tmp_path / "template"
-    wrap(daemon, MEMORY_CAP)
+    daemon.launcher = MEMORY_CAP
 
     def fault():
         result = daemon.cli("config", "check", timeout=20)

@@ -8,7 +8,9 @@ import subprocess
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
+from testbed.control_plane import ControlPlane
 from testbed.network import CLOSED_PORT, require_isolation
 from testbed.paths import drainlock_binary
 from testbed.process import Process
@@ -37,6 +39,7 @@ class Daemon:
         self.config_file = self.directory / "config.toml"
         self.kubeconfig = kubeconfig or self.directory / "kubeconfig"
         self.subcommand: tuple[str, ...] = ("run",)  # what `start` runs
+        self.launcher: list[str] = []  # a program that runs each command, such as prlimit
         self._log_file = self.directory / "log"
         self._process: Process | None = None
 
@@ -94,7 +97,7 @@ class Daemon:
 
     def command(self, *arguments: str) -> list[str]:
         """The command line of a subcommand that uses this installation's settings."""
-        return [str(self._binary), *arguments, "--config", str(self.config_file)]
+        return [*self.launcher, str(self._binary), *arguments, "--config", str(self.config_file)]
 
     def cli(
         self, *arguments: str, timeout: float = 60, env: Mapping[str, str] | None = None
@@ -113,3 +116,29 @@ class Daemon:
         if self._process:
             self._process.kill()
         shutil.rmtree(self.directory)
+
+
+class Daemons:
+    """The installations on one control plane. `close` removes them all."""
+
+    def __init__(self, control_plane: ControlPlane) -> None:
+        self.installed: list[Daemon] = []
+        self._control_plane = control_plane
+
+    def install(
+        self, node: str | None, config: str = "", start: bool = True, **options: Any
+    ) -> Daemon:
+        """Start a daemon as that node, or as the administrator for None, with Daemon's options.
+
+        `kubeconfig=` replaces the node's own. With `start=False` the result only serves for `cli`.
+        """
+        options.setdefault("kubeconfig", self._control_plane.kubeconfig(node))
+        daemon = Daemon(config=config, **options)
+        self.installed.append(daemon)
+        if start:
+            daemon.start()
+        return daemon
+
+    def close(self) -> None:
+        for daemon in self.installed:
+            daemon.close()
