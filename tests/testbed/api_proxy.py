@@ -3,6 +3,7 @@
 import base64
 import contextlib
 import json
+import re
 import ssl
 import threading
 import time
@@ -32,6 +33,8 @@ class ApiProxy(ThreadingHTTPServer):
         self.failed_at: list[float] = []
         # A status and a message by path, each for the next request only.
         self.once: dict[str, tuple[int, str]] = {}
+        # Likewise a body, by a pattern for the path and query. A watch stays open after it.
+        self.bodies: dict[str, bytes] = {}
         self.epoch = 0
         self._control_plane = control_plane
         cluster = json.loads(control_plane.kubeconfig(None).read_text())["clusters"][0]["cluster"]
@@ -74,6 +77,9 @@ class _Handler(BaseHTTPRequestHandler):
             return self._refuse(code, "the server is in trouble")
         if refusal := self.server.once.pop(self.path, None):
             return self._refuse(*refusal)
+        for pattern in list(self.server.bodies):
+            if re.search(pattern, self.path):
+                return self._substitute(self.server.bodies.pop(pattern))
         with (
             contextlib.suppress(OSError, HTTPException),
             contextlib.closing(self.server.connect()) as upstream,
@@ -84,6 +90,13 @@ class _Handler(BaseHTTPRequestHandler):
     def _refuse(self, code: int, message: str) -> None:
         self._begin(code)
         self.wfile.write(json.dumps(_status(code, message)).encode())
+
+    def _substitute(self, body: bytes) -> None:
+        with contextlib.suppress(OSError):
+            self._begin(200)
+            self.wfile.write(body)
+            if "watch=true" in self.path:
+                self.rfile.read()
 
     def _begin(self, code: int) -> None:
         self.send_response_only(code)

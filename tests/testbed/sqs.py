@@ -59,18 +59,23 @@ def moto(log: Path) -> Iterator[str]:
         server.kill()
 
 
+def environment(endpoint: str) -> dict[str, str]:
+    """What drainlock needs to reach the queues there."""
+    return {
+        "AWS_ENDPOINT_URL_SQS": endpoint,
+        "AWS_REGION": "eu-west-1",
+        "AWS_ACCESS_KEY_ID": "test",
+        "AWS_SECRET_ACCESS_KEY": "test",
+    }
+
+
 class Sqs:
     """A new queue. `env` is what drainlock needs to reach it."""
 
     def __init__(self, endpoint: str) -> None:
         self._endpoint = endpoint
         self.url = _call(endpoint, "CreateQueue", QueueName=secrets.token_hex(4))["QueueUrl"]
-        self.env = {
-            "AWS_ENDPOINT_URL_SQS": endpoint,
-            "AWS_REGION": "eu-west-1",
-            "AWS_ACCESS_KEY_ID": "test",
-            "AWS_SECRET_ACCESS_KEY": "test",
-        }
+        self.env = environment(endpoint)
 
     def send(self, *bodies: str) -> None:
         for start in range(0, len(bodies), 10):
