@@ -1,6 +1,5 @@
-"""Fixtures for the faults that need no machine."""
+"""Fixtures for the long fault runs."""
 
-from testbed.api_proxy import api_proxy
-from testbed.instance import instance
+from testbed.trials import trial
 
-__all__ = ["api_proxy", "instance"]
+__all__ = ["trial"]

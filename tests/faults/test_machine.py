@@ -4,13 +4,10 @@ import time
 
 import pytest
 
-from testbed.cluster import Cluster
-from testbed.node_files import stage_drainlock
 from testbed.pretend_kubelet import wait_until_told
-from testbed.trials import BUDGET, Trial, machine_for_trials
+from testbed.trials import BUDGET, SYSTEMD, boot_for_trials
 from testbed.waiting import wait_until
 
-SYSTEMD = {"bookworm": "252", "trixie": "257"}
 VARIANTS = [(suite, bus) for suite in SYSTEMD for bus in ("dbus-daemon", "dbus-broker")]
 RACES = 30
 
@@ -19,23 +16,8 @@ RACES = 30
 def new_trial(request, control_plane, pretend_kubelet, tmp_path_factory):
     suite, bus = request.param
     directory = tmp_path_factory.mktemp(suite)
-    staged = stage_drainlock(directory / "staged")
-    with Cluster(control_plane, pretend_kubelet) as cluster:
-        machine = machine_for_trials(cluster, directory, staged, suite, bus)
-        try:
-            machine.start()
-            assert machine.run("systemctl --version").split()[1] == SYSTEMD[suite]
-            assert bus in machine.run("systemctl show --property=ExecStart dbus.service")
-            yield lambda: Trial(machine, cluster)
-        finally:
-            machine.close()
-
-
-@pytest.fixture
-def trial(new_trial, show_on_failure):
-    trial = new_trial()
-    show_on_failure("journal", trial.report)
-    return trial
+    with boot_for_trials(control_plane, pretend_kubelet, directory, suite, bus) as new_trial:
+        yield new_trial
 
 
 def begin(trial, how):
@@ -43,14 +25,6 @@ def begin(trial, how):
     if how == "press":
         return trial.machine.press_power_button()
     return trial.machine.launch("systemctl poweroff")
-
-
-def check_drained_then_off(trial, pod, action="poweroff"):
-    off = trial.wait_for_power_off(action)
-    assert pod.reason == "EvictionByEvictionAPI"
-    # Less half a second for the guest's clock. Soon after, so not by the deadline's fallback.
-    assert pod.gone_at and pod.gone_at - 0.5 < off < pod.gone_at + 15
-    assert len(trial.incidents()) == 1
 
 
 @pytest.mark.parametrize("signal", ["KILL", "STOP"])
@@ -64,7 +38,7 @@ def test_signal_around_the_press(trial, signal, when):
         wait_until_told(pod)
     if when != "before":
         trial.signal(signal)
-    check_drained_then_off(trial, pod)
+    trial.check_drained_then_off(pod)
 
 
 @pytest.mark.parametrize("signal", ["KILL", "STOP"])
@@ -73,7 +47,7 @@ def test_signal_during_a_delay(trial, signal):
     begin(trial, "command")
     wait_until_told(pod)
     trial.signal(signal)
-    check_drained_then_off(trial, pod)
+    trial.check_drained_then_off(pod)
 
 
 @pytest.mark.parametrize("unit", ["systemd-logind", "dbus"])
@@ -83,7 +57,7 @@ def test_restart_during_a_drain(trial, how, unit):
     begin(trial, how)
     wait_until_told(pod)
     trial.machine.run(f"systemctl restart {unit}")
-    check_drained_then_off(trial, pod)
+    trial.check_drained_then_off(pod)
 
 
 def test_reboot_that_logind_forgets_is_still_a_reboot(trial):
@@ -91,7 +65,7 @@ def test_reboot_that_logind_forgets_is_still_a_reboot(trial):
     trial.machine.launch("systemctl reboot")
     wait_until_told(pod)
     trial.machine.run("systemctl restart systemd-logind")
-    check_drained_then_off(trial, pod, "reboot")
+    trial.check_drained_then_off(pod, "reboot")
 
 
 def test_logind_gone_for_good_after_the_press(trial):
@@ -108,7 +82,7 @@ def test_power_button_that_comes_back_is_read_again(trial):
     pod = trial.add_pod(1)
     trial.machine.run("rmmod button && sleep 3 && modprobe button && sleep 5")
     trial.machine.press_power_button()
-    check_drained_then_off(trial, pod)
+    trial.check_drained_then_off(pod)
 
 
 @pytest.mark.parametrize("how", ["press", "command"])
@@ -117,7 +91,7 @@ def test_a_further_press_changes_nothing(trial, how):
     begin(trial, how)
     wait_until_told(pod)
     trial.machine.press_power_button()
-    check_drained_then_off(trial, pod)
+    trial.check_drained_then_off(pod)
 
 
 def test_cancelling_cannot_undo_a_press(trial):
@@ -125,7 +99,7 @@ def test_cancelling_cannot_undo_a_press(trial):
     trial.machine.press_power_button()
     wait_until_told(pod)
     trial.machine.run("shutdown -c")
-    check_drained_then_off(trial, pod)
+    trial.check_drained_then_off(pod)
 
 
 def test_scheduled_shutdown_that_is_cancelled_drains_nothing(trial):
@@ -134,7 +108,7 @@ def test_scheduled_shutdown_that_is_cancelled_drains_nothing(trial):
     assert not pod.told_at and not trial.incidents()
 
     trial.machine.press_power_button()
-    check_drained_then_off(trial, pod)
+    trial.check_drained_then_off(pod)
 
 
 @pytest.mark.parametrize("how", ["press", "command"])
@@ -142,7 +116,7 @@ def test_shutdown_that_is_called_off_restores_the_node(trial, how):
     # The stub's job ends with the machine still up, which logind announces as a cancellation.
     pod = trial.add_pod(1)
     begin(trial, how)
-    check_drained_then_off(trial, pod)
+    trial.check_drained_then_off(pod)
 
     wait_until(lambda: not trial.cluster.is_cordoned(trial.machine.name), 30, "the uncordon")
     trial.machine.wait_for_locks()
@@ -184,4 +158,4 @@ def test_press_within_a_second_of_a_kill(new_trial, show_on_failure):
             first()
             time.sleep(abs(offset))
             second()
-        check_drained_then_off(trial, pod)
+        trial.check_drained_then_off(pod)

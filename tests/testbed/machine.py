@@ -169,6 +169,10 @@ class Machine:
         """From now on packets vanish, those of `run` and of callbacks too."""
         self._vm.execute("set_link", name="net", up=False)
 
+    def plug_network(self) -> None:
+        self._vm.execute("set_link", name="net", up=True)
+        wait_until(self._answers, _BOOT_TIMEOUT, "the machine's shell", 0.5)
+
     def wait_for_power_off(self, timeout: float = 90) -> float:
         """The time at which the machine went off."""
         return wait_until(lambda: self._vm.time_of("SHUTDOWN"), timeout, "the machine to power off")

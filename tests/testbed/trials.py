@@ -1,25 +1,33 @@
 """Many shutdowns in one boot: systemd, logind and the button are real, the power-off is not."""
 
 import time
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
+
+import pytest
 
 from testbed import node_files
 from testbed.cluster import Cluster
+from testbed.control_plane import ControlPlane
 from testbed.journal import Entry
 from testbed.machine import Machine
-from testbed.pretend_kubelet import PodRecord
-from testbed.waiting import wait_until
+from testbed.pretend_kubelet import PodRecord, PretendKubelet
+from testbed.waiting import PATIENCE, wait_until
 
 BUDGET = 45
+SYSTEMD = {"bookworm": "252", "trixie": "257"}
+STATE = "/var/lib/drainlock"
 
-_FORGET = """
+_FORGET = f"""
 systemctl stop drainlock
 umount --quiet /usr/bin/drainlock
+umount --quiet {STATE}
 [ -L /run/systemd/system/systemd-logind.service ] && systemctl unmask --runtime systemd-logind
 systemctl reset-failed
 systemctl start systemd-logind
 shutdown -c
-rm -rf /var/lib/drainlock/*
+rm -rf {STATE}/*
 """
 
 
@@ -39,16 +47,6 @@ def _stub(action: str) -> node_files.Files:
     }
 
 
-def machine_for_trials(
-    cluster: Cluster, directory: Path, staged: Path, suite: str, bus: str
-) -> Machine:
-    """Off until started. `bus` is dbus-daemon or dbus-broker."""
-    broker = node_files.DBUS_BROKER if bus == "dbus-broker" else {}
-    files = {**_stub("poweroff"), **_stub("reboot"), **broker, **node_files.NO_IMDS}
-    config = f'[shutdown]\nbudget = "{BUDGET}s"\n'
-    return Machine(cluster, directory, staged, config, containers=False, suite=suite, files=files)
-
-
 class Trial:
     """Begins with a fresh daemon on an empty, schedulable node, whatever the last one left."""
 
@@ -59,10 +57,18 @@ class Trial:
         cluster.api.delete(cluster.pods_path, gracePeriodSeconds=0)
         unmarked = {"metadata": {"annotations": None}, "spec": {"unschedulable": None}}
         cluster.patch_node(machine.name, unmarked)
-        machine.run("systemctl start drainlock")
-        machine.wait_for_locks()
-        self.pid = machine.unit("MainPID")
+        self._start()
         self._began = time.time()
+
+    def restart_after(self, command: str) -> None:
+        """Stop the daemon, run a command, and start it again."""
+        self.machine.run(f"systemctl stop drainlock && {command}")
+        self._start()
+
+    def _start(self) -> None:
+        self.machine.run("systemctl start drainlock")
+        self.machine.wait_for_locks()
+        self.pid = self.machine.unit("MainPID")
 
     def add_pod(self, seconds: float) -> PodRecord:
         """A pod that takes so long to stop, and is never cut short by its grace period."""
@@ -92,8 +98,51 @@ class Trial:
         assert entries[0].message == action
         return entries[0].time
 
+    def check_drained_then_off(self, pod: PodRecord, action: str = "poweroff") -> None:
+        off = self.wait_for_power_off(action)
+        assert pod.reason == "EvictionByEvictionAPI"
+        # Less half a second for the guest's clock. Soon after, so not by the deadline's fallback.
+        assert pod.gone_at and pod.gone_at - 0.5 < off < pod.gone_at + 15
+        assert len(self.incidents()) == 1
+
+    def wait_for_log(self, text: str) -> None:
+        def said() -> bool:
+            return any(text in entry.message for entry in self.journal("drainlock"))
+
+        wait_until(said, PATIENCE, f"{text!r} in the journal", 0.5)
+
     def report(self) -> str:
         return "\n".join(
             f"{entry.time - self._began:6.2f} {entry.identifier}: {entry.message}"
             for entry in self.journal()
         )
+
+
+@contextmanager
+def boot_for_trials(
+    control_plane: ControlPlane, kubelet: PretendKubelet, directory: Path, suite: str, bus: str
+) -> Iterator[Callable[[], Trial]]:
+    """Gives what begins a trial. `bus` is dbus-daemon or dbus-broker."""
+    staged = node_files.stage_drainlock(directory / "staged")
+    broker = node_files.DBUS_BROKER if bus == "dbus-broker" else {}
+    files = {**_stub("poweroff"), **_stub("reboot"), **broker, **node_files.NO_IMDS}
+    config = f'[shutdown]\nbudget = "{BUDGET}s"\n'
+    with Cluster(control_plane, kubelet) as cluster:
+        machine = Machine(
+            cluster, directory, staged, config, containers=False, suite=suite, files=files
+        )
+        with closing(machine):
+            machine.start()
+            assert machine.run("systemctl --version").split()[1] == SYSTEMD[suite]
+            assert bus in machine.run("systemctl show --property=ExecStart dbus.service")
+            yield lambda: Trial(machine, cluster)
+
+
+@pytest.fixture
+def trial(
+    new_trial: Callable[[], Trial], show_on_failure: Callable[[str, Callable[[], str]], None]
+) -> Trial:
+    """On the machine of the module's own `new_trial`."""
+    trial = new_trial()
+    show_on_failure("journal", trial.report)
+    return trial
