@@ -44,9 +44,7 @@ dist:
 
 test: node-image debug-binary
 	cargo test --locked
-	$(PYTEST) --ignore tests/faults --ignore tests/bench --ignore tests/packaging/release \
-	    --ignore tests/packaging/test_host.py --ignore tests/packaging/test_bottlerocket.py \
-	    --deselect tests/packaging/test_bootstrap.py::test_the_script_installs_during_the_boot
+	$(PYTEST) --ignore tests/dist --ignore tests/faults
 
 # Checks what `make dist` built. Its release builds and its machines make it too slow for `make test`.
 test-dist: dist node-image
@@ -54,7 +52,7 @@ test-dist: dist node-image
 	cargo fetch --locked
 	@# Here, since it asks the registry, which the tests cannot reach.
 	cargo install --locked --debug --force --git file://$(CURDIR) --target-dir target/install --root target/from-git
-	DRAINLOCK_DIST=$(CURDIR)/dist DRAINLOCK_BINARY=$$(scripts/build-static amd64) $(PYTEST) tests/packaging
+	DRAINLOCK_DIST=$(CURDIR)/dist DRAINLOCK_BINARY=$$(scripts/build-static amd64) $(PYTEST) tests/dist
 
 quick: debug-binary
 	cargo test --locked

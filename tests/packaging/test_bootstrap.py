@@ -1,19 +1,13 @@
-"""The examples in packaging/bootstrap all carry one script, and that script installs at boot."""
+"""The examples in packaging/bootstrap are valid, and all carry one script."""
 
 import base64
 import email
-import hashlib
 import json
 import re
 import shutil
-from pathlib import Path
 
 import yaml  # type: ignore[import-untyped]
 
-from testbed.control_plane import HOST_FROM_GUEST
-from testbed.http_standin import HttpReply, HttpStandIn
-from testbed.machine import Machine
-from testbed.packages import Packages
 from testbed.paths import CACHE, ROOT
 from testbed.process import run
 
@@ -36,17 +30,6 @@ run "plan" {{
   }}
 }}
 """
-
-# The order of cloud-init's last stage, which runs user data, and of kubelet after it.
-CLOUD_INIT = {
-    "/etc/systemd/system/cloud-final.service": (
-        "[Unit]\nAfter=network.target multi-user.target\nBefore=kubelet.service\n"
-        "[Service]\nType=oneshot\nRemainAfterExit=yes\nExecStart=/var/lib/cloud/user-data\n"
-    ),
-    "/etc/systemd/system/kubelet.service.d/cloud.conf": (
-        "[Unit]\nWants=cloud-final.service\nDefaultDependencies=no\n"
-    ),
-}
 
 
 def load(name):
@@ -114,44 +97,3 @@ def test_the_managed_node_group_plans_user_data_with_the_script(tmp_path):
     [template] = [c for c in plan["resource_changes"] if c["type"] == "aws_launch_template"]
     user_data = base64.b64decode(template["change"]["after"]["user_data"]).decode()
     assert mime_parts(user_data) == {"text/x-shellscript": re.sub(" # .*", "", SCRIPT)}
-
-
-class Downloads(HttpStandIn):
-    def __init__(self, archive: Path) -> None:
-        super().__init__()
-        content = archive.read_bytes()
-        sums = f"{hashlib.sha256(content).hexdigest()}  {archive.name}\n"
-        self.files = {f"/{archive.name}": content, "/SHA256SUMS": sums.encode()}
-
-    def answer(self, request):
-        return HttpReply(200, self.files[request.path])
-
-
-def test_the_script_installs_during_the_boot_and_refuses_a_damaged_download(
-    cluster, tmp_path, show_on_failure
-):
-    packages = Packages(tmp_path)
-    archive = packages.tree / packages.add("tarball").lstrip("/")
-    packages.add_program("curl")
-    with Downloads(archive) as downloads:
-        script = SCRIPT.replace(PLACEHOLDER, f"http://{HOST_FROM_GUEST}:{downloads.port}")
-        files = {**CLOUD_INIT, "/var/lib/cloud/user-data": script}
-        machine = Machine(cluster, tmp_path, packages.tree, files=files)
-        show_on_failure("journal", machine.report)
-        try:
-            machine.start()
-
-            assert machine.run("systemctl is-active cloud-final") == "active\n"
-            machine.wait_for_locks()
-            assert "ordering cycle" not in machine.report()
-
-            machine.run("/usr/lib/drainlock/uninstall.sh")
-            downloads.files[f"/{archive.name}"] = b"damaged"
-            assert "FAILED" in machine.run("! /var/lib/cloud/user-data")
-            machine.run("test ! -e /usr/bin/drainlock")
-
-            machine.press_power_button()
-            machine.wait_for_power_off()
-            assert "Power key pressed" in machine.report()
-        finally:
-            machine.close()

@@ -12,8 +12,10 @@ import pytest
 from cfnlint.decode import cfn_yaml  # type: ignore[import-untyped]
 from moto.events.models import EventPattern
 
-AWS = Path(__file__).parent.parent / "packaging/aws"
-MESSAGES = Path(__file__).parent / "samples/sqs"
+from testbed.paths import ROOT
+
+AWS = ROOT / "packaging/aws"
+MESSAGES = ROOT / "tests/samples/sqs"
 GROUP_ARN = "arn:aws:autoscaling:REGION:ACCOUNT:autoScalingGroup:*:autoScalingGroupName/GROUP"
 LEAST_GRANTS = {
     ("autoscaling:DescribeAutoScalingInstances", "*"),
