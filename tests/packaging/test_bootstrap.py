@@ -2,13 +2,12 @@
 
 import base64
 import email
-import json
 import re
-import shutil
 
 import yaml  # type: ignore[import-untyped]
 
-from testbed.paths import CACHE, ROOT
+from testbed import tofu
+from testbed.paths import ROOT
 from testbed.process import run
 
 EXAMPLES = ROOT / "packaging/bootstrap"
@@ -80,20 +79,11 @@ def test_the_packer_template_parses_and_is_formatted():
 
 
 def test_the_managed_node_group_plans_user_data_with_the_script(tmp_path):
-    assert run("tofu", "fmt", "-check", "-diff", EXAMPLES / "managed-node-group") == ""
-    shutil.copy(EXAMPLES / "managed-node-group/main.tf", tmp_path)
-    (tmp_path / "plan.tftest.hcl").write_text(PLAN_WITHOUT_AWS)
-    # An override needs no `tofu init`, and so no registry.
-    provider = (CACHE / "bin/terraform-provider-aws").resolve().parent
-    settings = tmp_path / "tofurc"
-    settings.write_text(
-        f'provider_installation {{\n dev_overrides {{ "hashicorp/aws" = "{provider}" }}\n}}\n'
-    )
+    source = EXAMPLES / "managed-node-group"
+    assert tofu.is_formatted(source)
 
-    tofu = ("env", f"TF_CLI_CONFIG_FILE={settings}", "tofu", f"-chdir={tmp_path}")
-    events = map(json.loads, run(*tofu, "test", "-json", "-verbose", timeout=300).splitlines())
+    plan = tofu.Module(source, tmp_path, PLAN_WITHOUT_AWS).planned()
 
-    [plan] = [event["test_plan"] for event in events if event["type"] == "test_plan"]
-    [template] = [c for c in plan["resource_changes"] if c["type"] == "aws_launch_template"]
-    user_data = base64.b64decode(template["change"]["after"]["user_data"]).decode()
+    [template] = [it for address, it in plan.items() if address.startswith("aws_launch_template.")]
+    user_data = base64.b64decode(template["user_data"]).decode()
     assert mime_parts(user_data) == {"text/x-shellscript": re.sub(" # .*", "", SCRIPT)}

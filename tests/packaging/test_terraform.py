@@ -1,10 +1,10 @@
 """The drain-node-group module, applied by OpenTofu to the stand-ins in tests/terraform."""
 
-import subprocess
 from pathlib import Path
 
 import pytest
 
+from testbed import tofu
 from testbed.terraform_project import MODULE, Project
 
 STEP = 'module.drain["general"].terraform_data.drain'
@@ -34,8 +34,7 @@ def assert_held_until_a_drain_succeeds(project: Project, old: set[str], *options
 
 
 def test_the_module_is_formatted() -> None:
-    check = subprocess.run(["tofu", "fmt", "-check", "-diff", MODULE], timeout=60, check=False)
-    assert check.returncode == 0
+    assert tofu.is_formatted(MODULE)
 
 
 def test_a_first_apply_drains_nothing(new_project: Project) -> None:

@@ -10,7 +10,8 @@ def run(*command: str | Path, timeout: float = 60) -> str:
     """Run a tool to its end and return its output. A failure carries what the tool said."""
     result = subprocess.run(command, capture_output=True, text=True, timeout=timeout)
     if result.returncode != 0:
-        raise RuntimeError(f"{command[0]} exited {result.returncode}: {result.stderr}")
+        said = result.stderr + result.stdout
+        raise RuntimeError(f"{command[0]} exited {result.returncode}: {said}")
     return result.stdout
 
 
