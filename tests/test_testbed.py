@@ -5,7 +5,7 @@ import json
 import pytest
 
 from testbed.api import ApiError
-from testbed.process import run
+from testbed.kubectl import kubectl
 from testbed.waiting import wait_until
 
 
@@ -18,11 +18,8 @@ def evict(api, pod, **options):
 def test_every_credential_is_the_nodes_identity(cluster, credential):
     node = cluster.add_node()
     kubeconfig = cluster.control_plane.kubeconfig(node, credential)
-    cache = cluster.control_plane.directory / "kubectl"
 
-    reply = run(
-        "kubectl", "--kubeconfig", kubeconfig, "--cache-dir", cache, "auth", "whoami", "-ojson"
-    )
+    reply = kubectl(cluster.control_plane, "auth", "whoami", "-ojson", kubeconfig=kubeconfig)
 
     assert json.loads(reply)["status"]["userInfo"]["username"] == f"system:node:{node}"
 

@@ -8,13 +8,14 @@ import tarfile
 
 import pytest
 
+from testbed.paths import crate_version
 from testbed.imds import Imds
 from testbed.paths import ROOT
 from testbed.process import run
 from testbed.waiting import wait_until
 
 DIST = ROOT / "dist"
-VERSION = re.search(r'^version = "(.*)"', (ROOT / "Cargo.toml").read_text(), re.MULTILINE)[1]  # type: ignore[index]
+VERSION = crate_version()
 CPUS = {"amd64": "x86_64", "arm64": "aarch64"}
 IMAGE = DIST / f"drainlock-{VERSION}-oci.tar"
 

@@ -7,7 +7,7 @@ import re
 import yaml  # type: ignore[import-untyped]
 
 from testbed import tofu
-from testbed.paths import ROOT
+from testbed.paths import ROOT, crate_version
 from testbed.process import run
 
 EXAMPLES = ROOT / "packaging/bootstrap"
@@ -42,7 +42,7 @@ def mime_parts(text):
 
 
 def test_every_example_names_the_current_version():
-    version = re.search(r'^version = "(.*)"', (ROOT / "Cargo.toml").read_text(), re.MULTILINE)[1]
+    version = crate_version()
     files = [*EXAMPLES.rglob("*.*"), ROOT / "bottlerocket/user-data.toml", ROOT / "docs/install.md"]
     text = "\n".join(file.read_text() for file in files)
     named = re.findall(r'(?:drainlock[-_:]|version=|default = ")(\d+\.\d+\.\d+)', text)

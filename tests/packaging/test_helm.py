@@ -2,15 +2,15 @@
 
 import base64
 import json
-import re
+from functools import partial
 
 import pytest
 
 from testbed.api import collection_path
 from testbed.chart import CHART, NAME, REQUIRED, helm, queue_kubeconfig, queue_user, render
 from testbed.daemon import Daemon
-from testbed.paths import ROOT
-from testbed.process import run
+from testbed.kubectl import kubectl
+from testbed.paths import crate_version
 
 EVERYTHING = {
     "image": {"repository": "example.com/d", "tag": "1", "pullSecrets": [{"name": "pull"}]},
@@ -48,7 +48,7 @@ def test_the_chart_passes_lint(values):
 
 
 def test_the_chart_has_the_version_of_the_program():
-    [version] = re.findall(r'^version = "(.*)"', (ROOT / "Cargo.toml").read_text(), re.MULTILINE)
+    version = crate_version()
     assert f"\nappVersion: {version}\n" in (CHART / "Chart.yaml").read_text()
 
 
@@ -93,13 +93,13 @@ def test_the_budget_and_the_monitor_select_the_two_replicas():
 
 
 def test_the_service_account_has_these_rights_and_no_more(cluster, tmp_path):
-    kubectl = ("kubectl", "--kubeconfig", queue_kubeconfig(cluster), "--cache-dir", tmp_path)
+    as_queue = partial(kubectl, cluster.control_plane, kubeconfig=queue_kubeconfig(cluster))
 
     def rights(namespace):
         review = tmp_path / "review.json"
         review.write_text(json.dumps({"spec": {"namespace": namespace}}))
         path = "/apis/authorization.k8s.io/v1/selfsubjectrulesreviews"
-        reply = json.loads(run(*kubectl, "create", "--raw", path, "--filename", review))
+        reply = json.loads(as_queue("create", "--raw", path, "--filename", review))
         return {
             " ".join([resource, *rule.get("resourceNames", [])]): " ".join(sorted(rule["verbs"]))
             for rule in reply["status"]["resourceRules"]
@@ -108,7 +108,7 @@ def test_the_service_account_has_these_rights_and_no_more(cluster, tmp_path):
             if not resource.startswith("selfsubject")
         }
 
-    assert queue_user(cluster) in run(*kubectl, "auth", "whoami")
+    assert queue_user(cluster) in as_queue("auth", "whoami")
     assert rights("default") == EVERYWHERE
     assert rights(cluster.namespace) == EVERYWHERE | {
         "leases": "create",

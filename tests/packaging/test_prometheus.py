@@ -9,7 +9,7 @@ import yaml  # type: ignore[import-untyped]
 from testbed.chart import queue_kubeconfig
 from testbed.network import CLOSED_PORT, free_port
 from testbed.paths import ROOT
-from testbed.process import Process, run
+from testbed.process import run
 from testbed.waiting import wait_until
 
 RULES = ROOT / "packaging/prometheus"
@@ -65,21 +65,15 @@ def test_the_daemon_serves_what_the_rules_select(cluster, drainlock):
     assert wanted - served(port) == set()
 
 
-def test_queue_mode_serves_what_the_rules_select(cluster, drainlock, tmp_path):
+def test_queue_mode_serves_what_the_rules_select(cluster, drainlock):
     port, wanted = free_port(), selected(of_queue=True)
     url = f"http://127.0.0.1:{CLOSED_PORT}/000000000000/notices"
     config = f'metrics.listen = "127.0.0.1:{port}"\nqueue.url = "{url}"'
     env = {"AWS_REGION": "eu-west-1"}
-    it = drainlock(None, config, start=False, kubeconfig=queue_kubeconfig(cluster), env=env)
-    queue = Process(it.command("queue"), tmp_path / "log", it.env)
+    queue = drainlock(None, config, start=False, kubeconfig=queue_kubeconfig(cluster), env=env)
+    queue.subcommand = ("queue",)
+    queue.start()
+    wait_until(lambda: "drainlock_nodes" in served(port), 30, "queue mode's metrics")
 
-    def is_serving():
-        queue.require_running()
-        return "drainlock_nodes" in served(port)
-
-    try:
-        wait_until(is_serving, 30, "queue mode's metrics")
-        assert "drainlock_nodes" in wanted
-        assert wanted - served(port) == set()
-    finally:
-        queue.kill()
+    assert "drainlock_nodes" in wanted
+    assert wanted - served(port) == set()

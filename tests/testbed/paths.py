@@ -1,6 +1,7 @@
 """Where the checkout keeps what the tests use."""
 
 import os
+import re
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -13,3 +14,8 @@ def drainlock_binary() -> Path:
     if not binary.is_file():
         raise FileNotFoundError(f"{binary} is missing: run `cargo build`, or set DRAINLOCK_BINARY")
     return binary
+
+
+def crate_version() -> str:
+    [version] = re.findall(r'^version = "(.*)"', (ROOT / "Cargo.toml").read_text(), re.MULTILINE)
+    return str(version)
