@@ -12,7 +12,7 @@ SHARE = $(DESTDIR)$(PREFIX)/share
 VENV = .cache/venv/bin
 PYTEST = scripts/isolated pytest $(PYTEST_FLAGS)
 
-.PHONY: build install dist test test-dist quick faults simulate mutants lint bench demo setup node-image debug-binary
+.PHONY: build install dist test test-dist quick faults simulate mutants lint bench demo setup setup-core node-image debug-binary
 
 build:
 	cargo build --release --locked
@@ -42,7 +42,7 @@ install: $(BINARY)
 dist:
 	@scripts/dist
 
-test: node-image debug-binary
+test: setup node-image debug-binary
 	cargo test --locked
 	$(PYTEST) --ignore tests/dist --ignore tests/faults
 
@@ -54,7 +54,7 @@ test-dist: dist node-image
 	cargo install --locked --debug --force --git file://$(CURDIR) --target-dir target/install --root target/from-git
 	DRAINLOCK_DIST=$(CURDIR)/dist DRAINLOCK_BINARY=$$(scripts/build-static amd64) $(PYTEST) tests/dist
 
-quick: debug-binary
+quick: setup debug-binary
 	cargo test --locked
 	$(PYTEST) tests/cluster
 
@@ -90,8 +90,11 @@ demo: node-image debug-binary
 setup:
 	@scripts/setup
 
-node-image: setup
+setup-core:
+	@scripts/setup core
+
+node-image: setup-core
 	@scripts/setup-node-image
 
-debug-binary: setup
+debug-binary: setup-core
 	$(if $(DRAINLOCK_BINARY),,cargo build --locked)
