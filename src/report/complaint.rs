@@ -7,28 +7,35 @@ use prometheus_client::metrics::counter::Counter;
 use super::log;
 use crate::engine::secs;
 
-/// A fault that comes back sooner than this is the same one.
+/// A fault that comes and goes is logged no more often than this.
 const RELAPSE: Duration = secs(600);
 
 pub struct Complaint {
     subject: String,
     count: Counter,
-    last_met: Option<Instant>,
+    last_logged: Option<Instant>,
     /// It has been logged, and its end has not.
     standing: bool,
 }
 
 impl Complaint {
     pub(super) fn new(subject: &str, count: Counter) -> Complaint {
-        Complaint { subject: subject.into(), count, last_met: None, standing: false }
+        Complaint { subject: subject.into(), count, last_logged: None, standing: false }
     }
 
     pub fn raise(&mut self, text: String) {
         self.count.inc();
-        if self.last_met.replace(Instant::now()).is_none_or(|met| met.elapsed() > RELAPSE && !self.standing) {
-            self.standing = true;
+        if self.is_news(Instant::now()) {
             log::warning(text);
         }
+    }
+
+    fn is_news(&mut self, now: Instant) -> bool {
+        let is_news = !self.standing && self.last_logged.is_none_or(|logged| now - logged > RELAPSE);
+        if is_news {
+            (self.last_logged, self.standing) = (Some(now), true);
+        }
+        is_news
     }
 
     pub fn clear(&mut self) {
@@ -42,5 +49,19 @@ impl Complaint {
             Ok(()) => self.clear(),
             Err(text) => self.raise(text),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_fault_that_returns_for_good_is_logged_once_more() {
+        let (mut complaint, start) = (Complaint::new("it", Counter::default()), Instant::now());
+        assert!(complaint.is_news(start));
+        complaint.standing = false;
+        let logged: Vec<u64> = (1..3600).filter(|second| complaint.is_news(start + secs(*second))).collect();
+        assert_eq!(logged, [RELAPSE.as_secs() + 1]);
     }
 }
