@@ -94,7 +94,16 @@ pub async fn run(context: Context, arguments: Arguments) -> Verdict {
     }
     let deliveries = runner.nodes.values().map(|driven| driven.reporter.deliveries.clone().done());
     let _ = tokio::time::timeout(LAST_REPORTS, futures::future::join_all(deliveries)).await;
-    display.finish(&rollout)
+    let drained = matches!(rollout.result(), Some(Ok(_)));
+    let interrupted = async {
+        while !matches!(receiver.recv().await, Some(Input::Interrupted)) {}
+        // A second Ctrl-C must not cost a live reader the result.
+        tokio::time::sleep(LAST_REPORTS).await;
+    };
+    tokio::select! {
+        verdict = tokio::task::spawn_blocking(move || display.finish(&rollout)) => verdict?,
+        () = interrupted => Ok(drained),
+    }
 }
 
 async fn prepare(mut context: Context, arguments: &Arguments) -> anyhow::Result<(Cluster, Runner, Rollout)> {

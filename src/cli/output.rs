@@ -1,6 +1,8 @@
 //! What commands print. Text from the cluster stays text, and a closed pipe is no error.
 
 use std::io::{Write, stderr, stdout};
+use std::sync::mpsc;
+use std::thread::{self, JoinHandle};
 
 use comfy_table::Table;
 use serde::Serialize;
@@ -18,6 +20,10 @@ pub fn document(text: &str) {
 
 pub fn aside(text: &str) {
     let _ = writeln!(stderr(), "{}", printable(text));
+}
+
+pub fn warning(text: &str) {
+    aside(&format!("warning: {text}"));
 }
 
 pub fn error(text: &str) {
@@ -40,5 +46,45 @@ pub fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [
     }
     if !table.is_empty() {
         document(&table.trim_fmt());
+    }
+}
+
+/// Prints in order from a thread, so that a reader that has stalled stalls nothing else. Unlike the
+/// log it drops nothing, since a command ends.
+pub struct Printer {
+    jobs: mpsc::Sender<Box<dyn FnOnce() + Send>>,
+    thread: JoinHandle<()>,
+}
+
+impl Printer {
+    pub fn start() -> Printer {
+        let (jobs, waiting) = mpsc::channel::<Box<dyn FnOnce() + Send>>();
+        Printer { jobs, thread: thread::spawn(move || waiting.into_iter().for_each(|job| job())) }
+    }
+
+    pub fn later(&self, job: impl FnOnce() + Send + 'static) {
+        let _ = self.jobs.send(Box::new(job));
+    }
+
+    /// Waits until all has been printed.
+    pub fn finish(self) {
+        drop(self.jobs);
+        let _ = self.thread.join();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_stalled_reader_holds_up_nobody_and_misses_nothing() {
+        let (printer, (pipe, reader)) = (Printer::start(), mpsc::sync_channel(0));
+        for number in 0..10_000 {
+            let pipe = pipe.clone();
+            printer.later(move || pipe.send(number).unwrap());
+        }
+        assert!(reader.iter().take(10_000).eq(0..10_000));
+        printer.finish();
     }
 }

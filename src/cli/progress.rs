@@ -9,7 +9,8 @@ use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::json;
 
-use super::{Verdict, output};
+use super::Verdict;
+use super::output::{self, Printer};
 use crate::engine::rollout::{NodeState, Progress, Rollout, Stop};
 use crate::engine::{PodReport, PodState, Record, Report};
 use crate::report::log::{self, Line, Priority};
@@ -27,6 +28,7 @@ struct Blocking {
 
 pub struct Display {
     json: bool,
+    printer: Printer,
     bar: Option<(ProgressBar, Instant)>,
     reports: BTreeMap<String, Report>,
     blocking: Vec<Blocking>,
@@ -34,16 +36,17 @@ pub struct Display {
 
 impl Display {
     pub fn new(json: bool) -> Display {
-        Display { json, bar: None, reports: BTreeMap::new(), blocking: Vec::new() }
+        Display { json, printer: Printer::start(), bar: None, reports: BTreeMap::new(), blocking: Vec::new() }
     }
 
     fn say(&self, line: &Line) {
         let text = log::plain(Timestamp::now(), line, true);
-        match &self.bar {
-            Some((bar, _)) => bar.suspend(|| output::line(text)),
-            None if self.json => output::aside(&text),
+        let (bar, json) = (self.bar.as_ref().map(|(bar, _)| bar.clone()), self.json);
+        self.printer.later(move || match bar {
+            Some(bar) => bar.suspend(|| output::line(text)),
+            None if json => output::aside(&text),
             None => output::line(text),
-        }
+        });
     }
 
     pub fn record(&mut self, node: &str, record: &Record) {
@@ -102,8 +105,12 @@ impl Display {
             Some(format!("{node}: {}", status::progress(&standing, Timestamp::now())))
         });
         let awaited = rollout.awaited().iter().map(|owner| format!("waiting for {owner}"));
-        bar.set_position(rollout.nodes().filter(|(_, _, state)| *state == NodeState::Drained).count() as u64);
-        bar.set_message(log::printable(&words::some_of(drains.chain(awaited))));
+        let drained = rollout.nodes().filter(|(_, _, state)| *state == NodeState::Drained).count();
+        let (bar, message) = (bar.clone(), log::printable(&words::some_of(drains.chain(awaited))));
+        self.printer.later(move || {
+            bar.set_position(drained as u64);
+            bar.set_message(message);
+        });
         *drawn = Instant::now();
     }
 
@@ -116,7 +123,9 @@ impl Display {
         }
     }
 
+    /// Blocks until the reader has taken it all.
     pub fn finish(self, rollout: &Rollout) -> Verdict {
+        self.printer.finish();
         self.bar.iter().for_each(|(bar, _)| bar.finish_and_clear());
         let stop = rollout.result().and_then(Result::err);
         let awaited: Vec<String> = rollout.awaited().iter().map(ToString::to_string).collect();
