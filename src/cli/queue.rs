@@ -27,6 +27,7 @@ pub async fn run(context: Context, arguments: Arguments) -> Verdict {
     let given = arguments.queue_url.or_else(|| context.settings.queue.url.clone()).unwrap_or_default();
     let url = http_url("it", &given).map_err(|why| Fault::new("--queue-url or queue.url", why))?;
     log::choose(Plain::NamingNodes);
+    context.settings.warnings.iter().cloned().for_each(log::warning);
     clock::count_from_1970();
     runner::allow_many_connections();
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);

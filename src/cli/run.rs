@@ -11,6 +11,7 @@ use crate::runner::daemon;
 
 pub async fn run(context: Context) -> Verdict {
     log::choose(Plain::Standard);
+    context.settings.warnings.iter().cloned().for_each(log::warning);
     daemon::run(context).await.map(|()| true)
 }
 

@@ -1,6 +1,6 @@
 //! Words what is wrong with a setting: where, why, and the nearest valid choice.
 
-use toml::{Table, Value};
+use serde_json::Value;
 
 use super::Settings;
 
@@ -65,21 +65,23 @@ fn nearest<'a>(given: &str, choices: &[&'a str]) -> Option<&'a str> {
     choices.iter().copied().filter(|choice| likeness(choice) > 0.5).max_by(|a, b| likeness(a).total_cmp(&likeness(b)))
 }
 
-pub fn defaults() -> Table {
-    Table::try_from(Settings::default()).unwrap_or_default()
+/// As JSON, since TOML leaves out a key that is unset.
+pub fn defaults() -> Value {
+    serde_json::json!(Settings::default())
 }
 
 fn default_of(key: &str) -> Option<Value> {
-    let found = key.split('.').try_fold(Value::Table(defaults()), |value, part| value.get(part).cloned());
-    found.filter(|value| !value.is_table())
+    let found = key.split('.').try_fold(defaults(), |value, part| value.get(part).cloned());
+    found.filter(|value| !value.is_object() && !value.is_null())
 }
 
 /// A key appended to a file lands in whichever table was opened last.
 fn home_of(key: &str) -> Option<String> {
     let defaults = defaults();
-    if defaults.get(key).is_some_and(|value| !value.is_table()) {
+    if defaults.get(key).is_some_and(|value| !value.is_object()) {
         return Some("at the top, before any [table]".into());
     }
-    let tables = defaults.iter().filter(|(_, table)| table.get(key).is_some()).map(|(name, _)| format!("[{name}]"));
+    let tables =
+        defaults.as_object()?.iter().filter(|(_, table)| table.get(key).is_some()).map(|(name, _)| format!("[{name}]"));
     tables.reduce(|a, b| format!("{a} or {b}")).map(|tables| format!("under {tables}"))
 }

@@ -4,6 +4,7 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use serde_json::Value as Json;
 use toml::{Table, Value};
 
 use super::faults::defaults;
@@ -26,9 +27,12 @@ pub fn load(host: &Host, given: Option<&Path>) -> Result<(Settings, Vec<String>)
         }
     }
     let variables = std::env::vars_os().map(|(name, value)| (name.display().to_string(), value.display().to_string()));
-    layers.extend(from_variables(variables)?);
+    let mut warnings = Vec::new();
+    layers.extend(from_variables(variables, &mut warnings)?);
     let names = layers.iter().map(|(name, _)| name.clone()).collect();
-    Ok((merge(layers)?, names))
+    let mut settings = merge(layers)?;
+    settings.warnings.extend(warnings);
+    Ok((settings, names))
 }
 
 fn standard_files(host: &Host) -> Result<Vec<PathBuf>, Fault> {
@@ -50,29 +54,43 @@ pub fn parse(name: &str, text: &str) -> Result<Table, Fault> {
 }
 
 /// Other `DRAINLOCK_` variables are let be: commands are given some, and Kubernetes invents more.
-pub fn from_variables(variables: impl Iterator<Item = (String, String)>) -> Result<Vec<(String, Table)>, Fault> {
+pub fn from_variables(
+    variables: impl Iterator<Item = (String, String)>,
+    warnings: &mut Vec<String>,
+) -> Result<Vec<(String, Table)>, Fault> {
     let (defaults, mut layers) = (defaults(), Vec::new());
     for (name, text) in variables.filter(|(_, text)| !text.trim().is_empty()) {
         let Some(key) = name.strip_prefix(PREFIX).map(str::to_lowercase) else { continue };
         let text = text.trim();
         let entry = |key: &str, value| Table::from_iter([(key.to_owned(), value)]);
         if let Some((section, key)) = key.split_once("__") {
+            if matches!(section, "webhook" | "command") {
+                return Err(Fault::new(
+                    name,
+                    format!("a {section} needs a file of settings; put it under [[{section}]]"),
+                ));
+            }
             let value = match defaults.get(section).and_then(|section| section.get(key)) {
-                Some(Value::Array(_)) if !text.starts_with('[') => {
+                Some(Json::Array(_)) if !text.starts_with('[') => {
                     text.split(',').map(str::trim).collect::<Vec<_>>().into()
                 }
-                Some(Value::Array(_)) => text.parse().unwrap_or_else(|_| text.into()),
-                Some(Value::Boolean(_)) => text.to_lowercase().parse().unwrap_or_else(|_| text.into()),
+                Some(Json::Array(_)) => text.parse().unwrap_or_else(|_| text.into()),
+                Some(Json::Bool(_)) => text.to_lowercase().parse().unwrap_or_else(|_| text.into()),
                 _ => text.into(),
             };
             layers.push((name, entry(section, Value::Table(entry(key, value)))));
         } else if key == "mode" {
             layers.push((name, entry("mode", text.into())));
         } else if let Some((section, key)) = key.split_once('_')
-            && (defaults.get(section).is_some_and(|section| section.get(key).is_some()) || key == "listen")
+            && let Some(default) = defaults.get(section).and_then(|section| section.get(key))
         {
             let meant = format!("{PREFIX}{section}__{key}").to_uppercase();
-            return Err(Fault::new(name, format!("two underscores part a table from its key; did you mean {meant}?")));
+            let advice = format!("two underscores part a table from its key; did you mean {meant}?");
+            // Nodes run with these set, so an upgrade must not stop them.
+            if !default.is_null() {
+                return Err(Fault::new(name, advice));
+            }
+            warnings.push(format!("{name} is ignored: {advice}"));
         }
     }
     layers.sort_by(|(a, _), (b, _)| a.cmp(b));

@@ -14,7 +14,10 @@ fn files(texts: &[&str]) -> Result<Settings, Fault> {
 }
 
 fn variables(pairs: &[(&str, &str)]) -> Result<Settings, Fault> {
-    merge(from_variables(pairs.iter().map(|(name, value)| (name.to_string(), value.to_string())))?)
+    let mut warnings = Vec::new();
+    let layers =
+        from_variables(pairs.iter().map(|(name, value)| (name.to_string(), value.to_string())), &mut warnings)?;
+    Ok(Settings { warnings, ..merge(layers)? })
 }
 
 #[test]
@@ -23,6 +26,7 @@ fn each_fault_names_the_file_the_key_and_the_fix() {
         ("[drain]\nmargn = \"5s\"", "drain.margn: no such key; did you mean `margin`?"),
         ("[shutdwon]\nbudget = \"5s\"", "shutdwon: no such key; did you mean `shutdown`?"),
         ("[drain]\nmode = \"observe\"", "drain.mode: no such key here; `mode` belongs at the top"),
+        ("[shutdown]\npod_grace = \"5s\"", "`pod_grace` belongs under [drain]"),
         ("budget = \"90s\"", "`budget` belongs under [shutdown]"),
         ("mode = \"Observe\"", "mode: \"Observe\" is not valid; did you mean \"observe\"?"),
         ("mode = \"\"", "mode: \"\" is not valid; the choices are enforce, teardown, observe"),
@@ -80,6 +84,19 @@ fn variables_take_the_type_of_their_key() {
 fn a_variable_with_one_underscore_is_not_ignored() {
     let fault = variables(&[("DRAINLOCK_SHUTDOWN_BUDGET", "60s")]).unwrap_err().to_string();
     assert!(fault.ends_with("did you mean DRAINLOCK_SHUTDOWN__BUDGET?"), "{fault}");
+}
+
+#[test]
+fn one_underscore_for_a_key_that_is_unset_by_default_is_a_warning() {
+    let settings = variables(&[("DRAINLOCK_DRAIN_POD_GRACE", "60s"), ("DRAINLOCK_QUEUE_PORT", "tcp://a:1")]).unwrap();
+    assert!(settings.drain.pod_grace.is_none());
+    assert!(matches!(&settings.warnings[..], [only] if only.ends_with("did you mean DRAINLOCK_DRAIN__POD_GRACE?")));
+}
+
+#[test]
+fn a_webhook_cannot_be_a_variable() {
+    let fault = variables(&[("DRAINLOCK_WEBHOOK__URL", "https://a/SECRET")]).unwrap_err().to_string();
+    assert_eq!(fault, "DRAINLOCK_WEBHOOK__URL: a webhook needs a file of settings; put it under [[webhook]]");
 }
 
 #[test]
