@@ -30,7 +30,7 @@ impl Fault {
     }
 
     pub fn in_value(source_name: &str, error: &serde_path_to_error::Error<toml::de::Error>) -> Fault {
-        let (key, message) = (error.path().to_string(), error.inner().message());
+        let (key, message) = (up_to_odd_character(error.path().to_string()), error.inner().message());
         let mut quoted = message.split('`').skip(1).step_by(2);
         let given = quoted.next().unwrap_or_default();
         let choices: Vec<&str> = quoted.collect();
@@ -46,7 +46,7 @@ impl Fault {
             _ => message.replace("a sequence", r#"a list, such as ["a", "b"]"#).replace("a boolean", "true or false"),
         };
         // These hold secrets, which serde would quote.
-        let what = match what.split_once(", expected") {
+        let what = match what.rsplit_once(", expected") {
             Some((_, wanted)) if key.starts_with("webhook") && message.starts_with("invalid") => {
                 format!("wrong type, expected{wanted}")
             }
@@ -58,6 +58,14 @@ impl Fault {
             format!("{key}: {what}{}", example.map_or(String::new(), |it| format!("; the default is {it}"))),
         )
     }
+}
+
+/// A key may be a URL or a whole header.
+fn up_to_odd_character(mut path: String) -> String {
+    if let Some(odd) = path.find(|c: char| !c.is_alphanumeric() && !"_-.[]".contains(c)) {
+        path.replace_range(odd.., "…");
+    }
+    path
 }
 
 fn nearest<'a>(given: &str, choices: &[&'a str]) -> Option<&'a str> {

@@ -109,7 +109,11 @@ pub fn merge(layers: Vec<(String, Table)>) -> Result<Settings, Fault> {
             }
         }
     }
-    read("the merged settings", merged)
+    let mut settings = read("the merged settings", merged)?;
+    for (index, webhook) in settings.webhook.iter().enumerate() {
+        settings.warnings.extend(webhook.warning().map(|why| format!("webhook[{index}] is never told: {why}")));
+    }
+    Ok(settings)
 }
 
 fn read(name: &str, layer: Table) -> Result<Settings, Fault> {

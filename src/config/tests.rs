@@ -107,6 +107,11 @@ fn a_secret_is_neither_shown_nor_quoted_in_a_fault() {
     for bad in [
         "[[webhook]]\nurl = https://a/SECRET",
         "[[webhook]]\nurl = \"a/SECRET\"",
+        "[[webhook]]\nurl = \"https://a\"\nheaders = \"a, expected SECRET\"",
+        "[[webhook]]\nurl = \"https://a\"\nheaders = { \"Authorization: Bearer SECRET\" = \"\" }",
+        "[[webhook]]\nurl = \"https://a\"\nheaders = { \"Authorization: Bearer SECRET\" = true }",
+        "[[webhook]]\nurl = \"https://a\"\ntemplate_file = \"https://a/SECRET\"",
+        "[[webhook]]\n\"https://a/SECRET\" = 1",
         "webhook = \"https://a/SECRET\"",
         "webhook = [\"https://a/SECRET\"]",
         "[[webhook]]\nurl = \"https://a\"\nheaders = \"X: SECRET\"",
@@ -115,6 +120,14 @@ fn a_secret_is_neither_shown_nor_quoted_in_a_fault() {
         let fault = files(&[bad]).unwrap_err().to_string();
         assert!(!fault.contains("SECRET"), "{fault}");
     }
+}
+
+#[test]
+fn a_url_given_as_a_file_is_hidden_and_warned_of() {
+    let settings = files(&["[[webhook]]\nurl_file = \"https://a/SECRET\""]).unwrap();
+    let failure = settings.webhook[0].url().unwrap_err();
+    assert!(!format!("{}{settings:?}{failure}", toml::to_string(&settings).unwrap()).contains("SECRET"));
+    assert!(settings.warnings[0].starts_with("webhook[0] is never told: url_file is a URL"));
 }
 
 #[test]

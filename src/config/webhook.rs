@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::path::PathBuf;
 
 use http::header::{CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
 use reqwest::Url;
@@ -13,6 +12,7 @@ use crate::report::Template;
 
 const LARGEST_TEMPLATE: u64 = 64 << 10;
 const LONGEST_URL: u64 = 8 << 10;
+const HIDDEN: &str = "(hidden)";
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -36,7 +36,7 @@ struct Secret(String);
 
 impl fmt::Debug for Secret {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("(hidden)")
+        f.write_str(HIDDEN)
     }
 }
 
@@ -46,16 +46,47 @@ impl Serialize for Secret {
     }
 }
 
+/// Hidden if it is a URL in the wrong place.
+#[derive(Clone, Deserialize)]
+#[serde(transparent)]
+struct FileName(String);
+
+impl FileName {
+    fn is_url(&self) -> bool {
+        self.0.contains("://")
+    }
+
+    fn shown(&self) -> &str {
+        if self.is_url() { HIDDEN } else { &self.0 }
+    }
+
+    fn read(&self, key: &str, most_bytes: u64) -> Result<String, String> {
+        host::read_text(self.0.as_ref(), most_bytes).map_err(|error| format!("{key} {}: {error}", self.shown()))
+    }
+}
+
+impl Serialize for FileName {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(self.shown())
+    }
+}
+
+impl fmt::Debug for FileName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.shown())
+    }
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a table headed [[webhook]]")]
 struct Written {
     url: Option<Secret>,
-    url_file: Option<PathBuf>,
+    url_file: Option<FileName>,
     #[serde(default = "start_and_end")]
     when: Vec<Occasion>,
     format: Option<Format>,
     template: Option<String>,
-    template_file: Option<PathBuf>,
+    template_file: Option<FileName>,
     proxy: Option<Secret>,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     headers: BTreeMap<String, Secret>,
@@ -85,12 +116,14 @@ impl Webhook {
     /// A file is read each time, so that it may come late or be rotated.
     pub fn url(&self) -> Result<Url, String> {
         match &self.written.url_file {
-            Some(file) => {
-                let name = format!("url_file {}", file.display());
-                http_url(&name, &host::read_text(file, LONGEST_URL).map_err(|error| format!("{name}: {error}"))?)
-            }
+            Some(file) => http_url(&format!("url_file {}", file.shown()), &file.read("url_file", LONGEST_URL)?),
             None => http_url("url", self.written.url.as_ref().map_or("", |url| &url.0)),
         }
+    }
+
+    pub fn warning(&self) -> Option<String> {
+        let misplaced = self.written.url_file.as_ref().is_some_and(FileName::is_url);
+        misplaced.then(|| "url_file is a URL, not the name of a file; give it as url".into())
     }
 
     pub fn proxy(&self) -> Result<Option<Url>, String> {
@@ -118,22 +151,18 @@ impl TryFrom<Written> for Webhook {
         }
         let mut headers = HeaderMap::from_iter([(CONTENT_TYPE, HeaderValue::from_static("application/json"))]);
         for (name, value) in &written.headers {
-            let header = HeaderName::try_from(name).ok().zip(HeaderValue::try_from(value.0.trim()).ok());
-            let (name, mut value) = header.ok_or_else(|| {
-                format!(
-                    "headers: {name:?} cannot be sent; a name takes no spaces or colons, and a value no line breaks"
-                )
-            })?;
+            // A wrong name may be a whole header, with its secret.
+            let name = HeaderName::try_from(name)
+                .map_err(|_| r#"headers: a name takes no spaces or colons; write { Name = "value" }"#)?;
+            let mut value = HeaderValue::try_from(value.0.trim())
+                .map_err(|_| format!("headers: {name} cannot be sent; a value takes no line breaks"))?;
             value.set_sensitive(true);
             headers.insert(name, value);
         }
         let text = match (written.format, &written.template, &written.template_file) {
             (_, None, None) => None,
             (None, Some(text), None) => Some(text.clone()),
-            (None, None, Some(file)) => Some(
-                host::read_text(file, LARGEST_TEMPLATE)
-                    .map_err(|error| format!("template_file {}: {error}", file.display()))?,
-            ),
+            (None, None, Some(file)) => Some(file.read("template_file", LARGEST_TEMPLATE)?),
             _ => return Err("give only one of format, template and template_file".into()),
         };
         let is_json = headers[CONTENT_TYPE].to_str().is_ok_and(|media| media.to_lowercase().contains("json"));
