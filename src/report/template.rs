@@ -7,7 +7,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use gtmpl_ng::{Context, Limits, Value};
+use gtmpl_ng::{Context, Func, Limits, Value};
 use jiff::Timestamp;
 use serde_json::json;
 
@@ -91,10 +91,22 @@ impl Template {
         Ok(template)
     }
 
+    /// An error may quote any value, so it is taken from a run in which `env` gives no secrets.
     pub fn render(&self, facts: &Facts, machine: &Machine) -> Result<String, String> {
+        self.run(facts, machine, &[]).map_err(|why| match self.text.contains("env") {
+            false => why,
+            true => self
+                .run(facts, machine, &[("env", |_| Ok("(hidden)".into()))])
+                .err()
+                .unwrap_or_else(|| "it fails on the value of a variable that it reads".into()),
+        })
+    }
+
+    fn run(&self, facts: &Facts, machine: &Machine, overrides: &[(&str, Func)]) -> Result<String, String> {
         let limits = Limits::DEFAULT.with_output_bytes(LARGEST_BODY).with_deadline(LONGEST_RENDER);
         let mut template = gtmpl_ng::Template::with_limits(limits);
         template.add_funcs(sprig::FUNCTIONS);
+        template.add_funcs(overrides);
         template.parse(&self.text).map_err(|error| error.to_string())?;
         let mut fields: Value = serde_json::from_value(fields(facts, machine)).map_err(|error| error.to_string())?;
         if self.is_json {
@@ -239,6 +251,18 @@ mod tests {
         ] {
             let refusal = Template::new(text.into(), true).unwrap_err();
             assert!(refusal.contains(cause), "{text:.40} gave {refusal:.200}");
+        }
+    }
+
+    #[test]
+    fn no_error_quotes_a_variable() {
+        let value = std::env::var("CARGO_MANIFEST_DIR").unwrap();
+        for action in
+            ["add 1 $a", "date `2006` $a", "lt $a 1", "index .Pods $a", "range $a }}{{ end", "add 1 (upper $a)"]
+        {
+            let text = format!("{{{{ $a := env `CARGO_MANIFEST_DIR` }}}}{{{{ {action} }}}}");
+            let refusal = Template::new(text, false).unwrap_err().to_lowercase();
+            assert!(refusal.contains("(hidden)") && !refusal.contains(&value.to_lowercase()), "{refusal}");
         }
     }
 

@@ -248,6 +248,7 @@ fn a_misplaced_url_reaches_no_comment() {
     let url = "https://a/SECRET";
     let arguments = json!([format!("--webhook-url {url}"), "--webhok-url", url, format!("--url={url}"), url]);
     for file in [
+        json!({"webhookURL": "https://a", "webhookTemplate": "{{ add 1 `SECRET` }}"}),
         workload(json!({"args": arguments, "env": [{"name": format!("WEBHOOK_URL={url}")}]})),
         json!({"webhookURL": url, "webhookUrl": url, format!("webhookURL:{url}"): null, "webhookURLSecretName": url}),
     ] {

@@ -5,8 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::{Result, bail};
 use toml::{Table, Value};
 
-use super::given::{Entry, Given, Source};
-use super::without_urls;
+use super::given::{Entry, Given, Source, as_name};
 use crate::config::Webhook;
 
 /// The labels and fields of the message that NTH posts by default, which its readers may match on.
@@ -69,7 +68,13 @@ fn template(given: &mut Given, webhook: &mut Table) {
         (String::new(), format!(r#"{{"text":"[NTH][Instance Interruption] {}"}}"#, parts.join(" - ")))
     });
     if let Err(error) = add(webhook, "template", text) {
-        given.leave(&name, format!("Refused, so drainlock posts its own message: {}", without_urls(error.message())));
+        // The rest of the message may quote the template, and any secret in it.
+        let lacking = error.message().strip_suffix(" not defined").and_then(|rest| rest.rsplit_once("function "));
+        let why = match lacking {
+            Some((_, function)) => format!("it has no function {}.", as_name(function)),
+            None => "add it as template under [[webhook]], and `drainlock config check` says why.".into(),
+        };
+        given.leave(&name, format!("Refused, so drainlock posts its own message: {why}"));
     }
 }
 
