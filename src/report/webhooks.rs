@@ -15,6 +15,8 @@ use crate::config::{Format, Occasion, Webhook};
 use crate::engine::{Report, secs};
 
 const TIMEOUT: Duration = secs(5);
+/// How long a post waits for what IMDS has not yet said.
+const MACHINE_WAIT: Duration = Duration::from_millis(500);
 /// Before each attempt. The second still fits in the 2 s that a machine waits.
 const PAUSES: [Duration; 4] = [Duration::ZERO, Duration::from_millis(500), secs(2), secs(8)];
 
@@ -43,8 +45,7 @@ impl Webhooks {
 
     async fn machine(&self) -> Option<Machine> {
         let imds = self.imds.as_ref()?;
-        let known = self.machine.get_or_try_init(|| Machine::of(imds));
-        tokio::time::timeout(Duration::from_millis(500), known).await.ok()?.ok().cloned()
+        self.machine.get_or_try_init(|| Machine::of(imds)).await.ok().cloned()
     }
 
     pub fn started(self: &Arc<Self>, report: &Report, origin: Origin, deliveries: &Deliveries) {
@@ -74,9 +75,15 @@ impl Webhooks {
         }
     }
 
-    async fn body(&self, webhook: &Webhook, facts: &Facts) -> Result<String, String> {
+    async fn body(&self, webhook: &Webhook, facts: &Arc<Facts>) -> Result<String, String> {
         Ok(match (&webhook.template, webhook.format()) {
-            (Some(template), _) => template.render(facts, &self.machine().await.unwrap_or_default())?,
+            (Some(template), _) => {
+                let machine =
+                    tokio::time::timeout(MACHINE_WAIT, self.machine()).await.ok().flatten().unwrap_or_default();
+                let (template, facts) = (template.clone(), facts.clone());
+                let rendered = tokio::task::spawn_blocking(move || template.render(&facts, &machine)).await;
+                rendered.map_err(|error| error.to_string())??
+            }
             (None, Format::Json) => {
                 json!({"event": facts.event, "text": facts.text, "incident": facts.report}).to_string()
             }
@@ -89,7 +96,7 @@ impl Webhooks {
         })
     }
 
-    async fn deliver(&self, webhook: &Webhook, facts: &Facts) -> Result<(), String> {
+    async fn deliver(&self, webhook: &Webhook, facts: &Arc<Facts>) -> Result<(), String> {
         let (body, settings) = (self.body(webhook, facts).await?, webhook.clone());
         // Both read files: the URL's, and the system's certificates.
         let prepared =
