@@ -42,9 +42,13 @@ pub fn read(state_directory: &Path) -> io::Result<Vec<Result<Report, String>>> {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+    use serde_json::{Value, json};
+
     use super::*;
     use crate::engine::{PodState, secs};
-    use crate::testing::sample;
+    use crate::report::words;
+    use crate::testing::{sample, seeded};
 
     fn stored() -> Report {
         let directory = tempfile::tempdir().unwrap();
@@ -71,6 +75,45 @@ mod tests {
             let kept = read(directory.path()).unwrap();
             assert!((most - 2..=most).contains(&kept.len()), "{} of {pods} pods", kept.len());
             assert_eq!(kept.last(), Some(&Ok(report)));
+        }
+    }
+
+    fn value() -> impl Strategy<Value = Value> {
+        let dates = "(9999-12-30T22:00:00[.]9|-009999-01-02T01:59:59|0000-01-01T00:00:00|9999-12-31T23:59:59)Z";
+        prop_oneof![
+            4 => dates.prop_map(Value::from),
+            1 => "\\PC{0,8}".prop_map(Value::from),
+            1 => prop::sample::select(vec![json!(null), json!(-1), json!(u64::MAX), json!([])]),
+        ]
+    }
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn a_spoilt_file_is_worded_or_named_and_costs_no_other(
+            place in "/(started|ended|deadline|version|outcome|notices/0/(seen|not_before|not_before)|pods/0/(gone|grace_asked_seconds))",
+            value in value(),
+            torn in prop::option::weighted(0.1, 0..500usize),
+        ) {
+            let (directory, whole) = (tempfile::tempdir().unwrap(), sample("stored/history-1.json"));
+            let mut spoilt: Value = whole.parse().unwrap();
+            spoilt["notices"][0]["deadline"] = Value::Null;
+            *spoilt.pointer_mut(&place).unwrap() = value;
+            let (folder, spoilt) = (directory.path().join(FOLDER), spoilt.to_string());
+            std::fs::create_dir(&folder).unwrap();
+            std::fs::write(folder.join("a.json"), &spoilt.as_bytes()[..torn.unwrap_or(spoilt.len())]).unwrap();
+            std::fs::write(folder.join("b.json"), whole).unwrap();
+
+            let entries = read(directory.path()).unwrap();
+            prop_assert!(entries[1].is_ok());
+            match &entries[0] {
+                Ok(report) => {
+                    prop_assert!(words::summary(report).contains(&report.id));
+                    prop_assert!(words::notice(&report.notices[0]).starts_with(&report.notices[0].detail));
+                }
+                Err(why) => prop_assert!(why.contains("a.json cannot be read"), "{why}"),
+            }
         }
     }
 }

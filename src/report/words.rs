@@ -19,9 +19,12 @@ const NOT_DRAINED: &str = "4d765c5284bb479fbb47c79cc6f8cc13";
 const ENDED: &str = "e8599890cd114032b3cddc0674381f26";
 const RESTORED: &str = "e1643f7294ea4d04bbed2bc71bcb2697";
 
+/// Added in order to round.
+const HALF_SECOND: Duration = Duration::from_millis(500);
+
 /// As `1m55s`, or `0.4s` where tenths matter.
 pub fn span(span: Duration) -> String {
-    let seconds = (span + Duration::from_millis(500)).as_secs();
+    let seconds = span.saturating_add(HALF_SECOND).as_secs();
     match (seconds / 3600, seconds / 60 % 60, seconds % 60) {
         (0, 0, ..10) if span.subsec_millis() > 0 => format!("{:.1}s", span.as_secs_f64()),
         (0, 0, seconds) => format!("{seconds}s"),
@@ -62,7 +65,7 @@ pub fn notice(notice: &NoticeReport) -> String {
     };
     let time = match (notice.deadline, notice.not_before) {
         (Some(deadline), _) => format!(", {} left", span(between(notice.seen, deadline))),
-        (None, Some(start)) => format!(", not before {:.0}", start + Duration::from_millis(500)),
+        (None, Some(start)) => format!(", not before {:.0}", start.saturating_add(HALF_SECOND).unwrap_or(start)),
         (None, None) => String::new(),
     };
     format!("{}: {action}{time}", notice.detail)
@@ -235,5 +238,6 @@ mod tests {
     fn spans_are_rounded_to_what_a_reader_needs() {
         let spans = [0, 420, 9_000, 59_600, 115_000, 3_600_000, 5_430_000].map(Duration::from_millis).map(span);
         assert_eq!(spans, ["0s", "0.4s", "9s", "1m", "1m55s", "1h", "1h30m"]);
+        assert_eq!(span(Duration::MAX), "5124095576030431h");
     }
 }
