@@ -1,12 +1,14 @@
 //! Tells people what happened: journal, Events, metrics, webhooks and history. Nothing here is
 //! waited for, but by an engine that asks for a flush, and then with a bound.
 
+mod builtins;
 mod complaint;
 mod events;
 pub mod history;
 pub mod log;
 pub mod metrics;
 mod sprig;
+mod stand_ins;
 pub mod status;
 mod template;
 mod webhooks;

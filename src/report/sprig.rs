@@ -1,12 +1,15 @@
 //! The functions of sprig that notification templates use. The template crate's own set lacks the
 //! ones for dates and lists, and brings certificate and password-hashing code with it.
 
+use std::collections::BTreeSet;
+
 use base64::prelude::{BASE64_STANDARD, Engine};
 use gtmpl_ng::{Func, FuncError, Value};
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 
-use super::template::{LARGEST_BODY, shield, unshield};
+use super::stand_ins::{as_in, each_text, shield, unshield};
+use super::template::LARGEST_BODY;
 
 const GO_TIME: &str = "%Y-%m-%d %H:%M:%S %z UTC";
 const DEEPEST_INDENT: usize = 256;
@@ -41,14 +44,14 @@ functions! {
     "lower"(given) => text(given).to_lowercase(),
     "title"(given) => text(given).split_inclusive(|c: char| !c.is_alphanumeric() && c != '_').map(capitalised).collect::<String>(),
     "trim"(given) => text(given).trim(),
-    "trimAll"(cut, given) => text(given).trim_matches(|c| text(cut).contains(c)),
-    "trimPrefix"(cut, given) => text(given).strip_prefix(&text(cut)).unwrap_or(&text(given)),
-    "trimSuffix"(cut, given) => text(given).strip_suffix(&text(cut)).unwrap_or(&text(given)),
+    "trimAll"(cut, given) => trimmed(&text(given), &part_of(given, cut).chars().collect()),
+    "trimPrefix"(cut, given) => text(given).strip_prefix(&part_of(given, cut)).unwrap_or(&text(given)),
+    "trimSuffix"(cut, given) => text(given).strip_suffix(&part_of(given, cut)).unwrap_or(&text(given)),
     "trunc"(length, given) => truncated(number(length)?, &text(given)),
     "replace"(old, new, given) => replaced(&text(given).replace(&shield(&text(old)), &text(old)), &text(old), &text(new))?,
-    "contains"(part, given) => unshield(&text(given)).contains(&unshield(&text(part))),
-    "hasPrefix"(part, given) => text(given).starts_with(&text(part)),
-    "hasSuffix"(part, given) => text(given).ends_with(&text(part)),
+    "contains"(part, given) => bare(given).contains(&bare(part)),
+    "hasPrefix"(part, given) => bare(given).starts_with(&bare(part)),
+    "hasSuffix"(part, given) => bare(given).ends_with(&bare(part)),
     "cat"(all @ ..) => joined(all, " ")?,
     "quote"(given) => serde_json::Value::from(text(given)).to_string(),
     "squote"(given) => format!("'{}'", text(given)),
@@ -58,16 +61,16 @@ functions! {
     "toJson"(given) => json(given)?,
     "toRawJson"(given) => json(given)?,
     "toPrettyJson"(given) => json(given)?,
-    "b64enc"(given) => BASE64_STANDARD.encode(unshield(&text(given))),
+    "b64enc"(given) => BASE64_STANDARD.encode(bare(given)),
     "env"(name) => shield(&std::env::var(text(name)).unwrap_or_default()),
     "list"(all @ ..) => all.to_vec(),
     "first"(list) => items(list).first().cloned().unwrap_or(Value::Nil),
     "last"(list) => items(list).last().cloned().unwrap_or(Value::Nil),
-    "has"(item, list) => items(list).contains(item),
+    "has"(item, list) => items(&each_text(list, unshield)).contains(&each_text(item, unshield)),
     "join"(separator, list) => joined(items(list), &text(separator))?,
     "sortAlpha"(list) => sorted(items(list).iter().map(text).collect()),
-    "splitList"(separator, given) => text(given).split(&text(separator)).map(str::to_owned).collect::<Vec<_>>(),
-    "split"(separator, given) => Value::Map(text(given).split(&text(separator)).enumerate().map(|(n, part)| (format!("_{n}"), part.into())).collect()),
+    "splitList"(separator, given) => text(given).split(&part_of(given, separator)).map(str::to_owned).collect::<Vec<_>>(),
+    "split"(separator, given) => Value::Map(text(given).split(&part_of(given, separator)).enumerate().map(|(n, part)| (format!("_{n}"), part.into())).collect()),
     "dict"(all @ ..) => Value::Map(all.chunks_exact(2).map(|pair| (text(&pair[0]), pair[1].clone())).collect()),
     "get"(map, key) => entry(map, key).cloned().unwrap_or_else(|| "".into()),
     "hasKey"(map, key) => entry(map, key).is_some(),
@@ -90,6 +93,14 @@ fn refusal(why: impl ToString) -> FuncError {
 
 fn text(value: &Value) -> String {
     if matches!(value, Value::Nil | Value::NoValue) { String::new() } else { value.to_string() }
+}
+
+fn bare(value: &Value) -> String {
+    unshield(&text(value))
+}
+
+fn part_of(given: &Value, part: &Value) -> String {
+    as_in(&text(given), &text(part))
 }
 
 fn number(value: &Value) -> Result<i64, FuncError> {
@@ -131,8 +142,12 @@ fn joined(values: &[Value], separator: &str) -> Result<String, FuncError> {
     afford(values.len(), separator).map(|()| values.iter().map(text).collect::<Vec<_>>().join(separator))
 }
 
+fn trimmed(text: &str, cut: &BTreeSet<char>) -> String {
+    text.trim_matches(|c| cut.contains(&c)).into()
+}
+
 fn sorted(mut texts: Vec<String>) -> Vec<String> {
-    texts.sort();
+    texts.sort_by_cached_key(|text| unshield(text));
     texts
 }
 

@@ -1,8 +1,4 @@
 //! Webhook bodies from Go templates, with NTH's fields.
-//!
-//! NTH's templates put values between quotes unescaped, and break lines inside strings. For such a
-//! body to be JSON whatever the values hold, their quotes and backslashes travel through the
-//! template as stand-ins, and are escaped afterwards along with any control character in a string.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -11,13 +7,11 @@ use gtmpl_ng::{Context, Func, Limits, Value};
 use jiff::Timestamp;
 use serde_json::json;
 
-use super::{sprig, words};
+use super::stand_ins::{each_text, escape, shield, unshield};
+use super::{builtins, sprig, words};
 use crate::aws::{Imds, Instance};
 use crate::engine::{Kind, NoticeReport, Report};
 
-/// Noncharacters, which Unicode keeps for a program's own use.
-const QUOTE: &str = "\u{fdd0}";
-const BACKSLASH: &str = "\u{fdd1}";
 pub const LARGEST_BODY: usize = 1 << 20;
 /// Long enough that a busy machine does not fail a sound template, and with it the settings.
 const LONGEST_RENDER: Duration = Duration::from_secs(2);
@@ -105,48 +99,19 @@ impl Template {
     fn run(&self, facts: &Facts, machine: &Machine, overrides: &[(&str, Func)]) -> Result<String, String> {
         let limits = Limits::DEFAULT.with_output_bytes(LARGEST_BODY).with_deadline(LONGEST_RENDER);
         let mut template = gtmpl_ng::Template::with_limits(limits);
+        template.add_funcs(builtins::FUNCTIONS);
         template.add_funcs(sprig::FUNCTIONS);
         template.add_funcs(overrides);
         template.parse(&self.text).map_err(|error| error.to_string())?;
         let mut fields: Value = serde_json::from_value(fields(facts, machine)).map_err(|error| error.to_string())?;
         if self.is_json {
-            shield_all(&mut fields);
+            fields = each_text(&fields, shield);
         }
         // An object, unlike a map, refuses a field that it does not have.
         let fields = if let Value::Map(fields) = fields { Value::Object(fields) } else { fields };
         let body = template.render(&Context::from(fields)).map_err(|error| error.to_string())?;
         Ok(if self.is_json { escape(&body) } else { unshield(&body) })
     }
-}
-
-pub fn shield(text: &str) -> String {
-    text.replace('"', QUOTE).replace('\\', BACKSLASH)
-}
-
-pub fn unshield(text: &str) -> String {
-    text.replace(QUOTE, "\"").replace(BACKSLASH, "\\")
-}
-
-fn shield_all(value: &mut Value) {
-    match value {
-        Value::String(text) => *text = shield(text),
-        Value::Array(values) => values.iter_mut().for_each(shield_all),
-        Value::Map(entries) => entries.values_mut().for_each(shield_all),
-        _ => {}
-    }
-}
-
-fn escape(body: &str) -> String {
-    let (mut json, mut in_string, mut escaped) = (String::new(), false, false);
-    for c in body.chars() {
-        match c {
-            ..' ' if in_string => json += &format!("\\u{:04x}", c as u32),
-            _ => json.push(c),
-        }
-        in_string ^= c == '"' && !escaped;
-        escaped = c == '\\' && !escaped;
-    }
-    json.replace(QUOTE, "\\\"").replace(BACKSLASH, "\\\\")
 }
 
 fn fields(Facts { event, text, report, origin }: &Facts, Machine { instance, more }: &Machine) -> serde_json::Value {
@@ -226,6 +191,12 @@ mod tests {
     }
 
     #[test]
+    fn an_absent_label_is_empty() {
+        let template = r#"["{{ index .NodeLabels "a" }}", "{{ index .NodeLabels "a" | printf "%s" }}"]"#;
+        assert_eq!(render(template, ""), json!(["", ""]));
+    }
+
+    #[test]
     fn times_print_as_in_go() {
         let body = render(
             r#"["{{ .StartTime }}", "{{ .EndTime }}", "{{ date "2006-01-02T15:04:05Z07:00" .StartTime }}"]"#,
@@ -268,6 +239,23 @@ mod tests {
 
     proptest! {
         #![proptest_config(seeded())]
+
+        #[test]
+        fn functions_see_the_value_itself(text in r#"["\\a]{1,6}"#) {
+            let template = r#"[
+                {{ len .Description }}, "{{ urlquery .Description }}", "{{ html .Description }}", "{{ js .Description }}",
+                {{ eq .Description "\"" }}, {{ hasPrefix "\"" .Description }}, {{ hasSuffix "\x5c" .Description }},
+                "{{ trimAll "\"" .Description }}", {{ splitList "\"" .Description | toJson }}, "{{ with .Description }}{{ slice . 1 }}{{ end }}",
+                {{ printf "%q" .Description }}, "{{ replace "\x5c" "/" .Description }}"
+            ]"#;
+            let expected = json!([
+                text.len(), urlencoding::encode(&text), text.replace('"', "&#34;"), text,
+                text == "\"", text.starts_with('"'), text.ends_with('\\'),
+                text.trim_matches('"'), text.split('"').collect::<Vec<_>>(), text[1..],
+                text, text.replace('\\', "/"),
+            ]);
+            prop_assert_eq!(render(template, &text), expected);
+        }
 
         #[test]
         fn any_value_stays_text_whether_or_not_the_template_escapes_it(text in r#"["\\\n\x1b\x00a-c{},:é ]{0,16}"#) {

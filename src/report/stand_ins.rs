@@ -1,0 +1,49 @@
+//! Makes a template's body JSON whatever the values hold.
+//!
+//! NTH's templates put values between quotes unescaped, and break lines inside strings. So the values'
+//! quotes and backslashes travel through the template as stand-ins, and are escaped afterwards along
+//! with any control character in a string.
+
+use gtmpl_ng::Value;
+
+/// Noncharacters, which Unicode keeps for a program's own use.
+pub const QUOTE: &str = "\u{fdd0}";
+pub const BACKSLASH: &str = "\u{fdd1}";
+
+pub fn shield(text: &str) -> String {
+    text.replace('"', QUOTE).replace('\\', BACKSLASH)
+}
+
+pub fn unshield(text: &str) -> String {
+    text.replace(QUOTE, "\"").replace(BACKSLASH, "\\")
+}
+
+/// With every text in it changed.
+pub fn each_text(value: &Value, change: fn(&str) -> String) -> Value {
+    match value {
+        Value::String(text) => change(text).into(),
+        Value::Array(values) => Value::Array(values.iter().map(|value| each_text(value, change)).collect()),
+        Value::Map(entries) => {
+            Value::Map(entries.iter().map(|(key, value)| (key.clone(), each_text(value, change))).collect())
+        }
+        other => other.clone(),
+    }
+}
+
+/// `text` as it would be spelt within `given`. Real quotes there are the template's own.
+pub fn as_in(given: &str, text: &str) -> String {
+    if given.contains(['"', '\\']) { text.into() } else { shield(text) }
+}
+
+pub fn escape(body: &str) -> String {
+    let (mut json, mut in_string, mut escaped) = (String::new(), false, false);
+    for c in body.chars() {
+        match c {
+            ..' ' if in_string => json += &format!("\\u{:04x}", c as u32),
+            _ => json.push(c),
+        }
+        in_string ^= c == '"' && !escaped;
+        escaped = c == '\\' && !escaped;
+    }
+    json.replace(QUOTE, "\\\"").replace(BACKSLASH, "\\\\")
+}
