@@ -121,9 +121,11 @@ impl Webhook {
         }
     }
 
-    pub fn warning(&self) -> Option<String> {
-        let misplaced = self.written.url_file.as_ref().is_some_and(FileName::is_url);
-        misplaced.then(|| "url_file is a URL, not the name of a file; give it as url".into())
+    pub fn warning(&self) -> Option<&'static str> {
+        if self.written.url_file.as_ref().is_some_and(FileName::is_url) {
+            return Some("url_file is a URL, not the name of a file; give it as url");
+        }
+        self.template.as_ref()?.too_costly.then_some("its template would take too much memory")
     }
 
     pub fn proxy(&self) -> Result<Option<Url>, String> {

@@ -3,6 +3,7 @@
 use gtmpl_ng::{Func, FuncError, Value, funcs};
 
 use super::stand_ins::{BACKSLASH, QUOTE, as_in, each_text, shield, unshield};
+use super::template::{LARGEST_VALUE, MOST_HELD, TOO_COSTLY};
 
 pub const FUNCTIONS: &[(&str, Func)] = &[
     ("eq", |all| funcs::eq(&bare(all))),
@@ -42,6 +43,14 @@ fn index(all: &[Value]) -> Result<Value, FuncError> {
 }
 
 fn printf(all: &[Value]) -> Result<Value, FuncError> {
+    // The template crate weighs the result only once it has been allocated, and each verb can repeat an argument.
+    let format = all.first().map(Value::to_string).unwrap_or_default();
+    let widths = format.split(|c: char| !c.is_ascii_digit()).filter_map(|width| width.parse().ok());
+    let padding = widths.filter(|width| *width <= LARGEST_VALUE).max();
+    let longest = all.iter().skip(1).map(|value| value.to_string().len()).chain(padding).max().unwrap_or(0);
+    if format.matches('%').count().saturating_mul(longest) > MOST_HELD {
+        return Err(FuncError::Generic(TOO_COSTLY.into()));
+    }
     // %q spells the stand-ins out.
     Ok(funcs::printf(all)?.to_string().replace(r"\ufdd0", QUOTE).replace(r"\ufdd1", BACKSLASH).into())
 }

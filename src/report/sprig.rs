@@ -9,10 +9,12 @@ use jiff::Timestamp;
 use jiff::tz::TimeZone;
 
 use super::stand_ins::{as_in, each_text, shield, unshield};
-use super::template::LARGEST_BODY;
+use super::template::{LARGEST_BODY, TOO_COSTLY};
 
 const GO_TIME: &str = "%Y-%m-%d %H:%M:%S %z UTC";
 const DEEPEST_INDENT: usize = 256;
+/// A piece takes a hundred times the memory that the template crate counts for it.
+const MOST_PIECES: usize = 10_000;
 
 /// Go's reference time, part by part, with longer parts first.
 #[rustfmt::skip]
@@ -69,8 +71,8 @@ functions! {
     "has"(item, list) => items(&each_text(list, unshield)).contains(&each_text(item, unshield)),
     "join"(separator, list) => joined(items(list), &text(separator))?,
     "sortAlpha"(list) => sorted(items(list).iter().map(text).collect()),
-    "splitList"(separator, given) => text(given).split(&part_of(given, separator)).map(str::to_owned).collect::<Vec<_>>(),
-    "split"(separator, given) => Value::Map(text(given).split(&part_of(given, separator)).enumerate().map(|(n, part)| (format!("_{n}"), part.into())).collect()),
+    "splitList"(separator, given) => pieces(given, separator)?,
+    "split"(separator, given) => Value::Map(pieces(given, separator)?.into_iter().enumerate().map(|(n, part)| (format!("_{n}"), part.into())).collect()),
     "dict"(all @ ..) => Value::Map(all.chunks_exact(2).map(|pair| (text(&pair[0]), pair[1].clone())).collect()),
     "get"(map, key) => entry(map, key).cloned().unwrap_or_else(|| "".into()),
     "hasKey"(map, key) => entry(map, key).is_some(),
@@ -140,6 +142,12 @@ fn replaced(text: &str, old: &str, new: &str) -> Result<String, FuncError> {
 
 fn joined(values: &[Value], separator: &str) -> Result<String, FuncError> {
     afford(values.len(), separator).map(|()| values.iter().map(text).collect::<Vec<_>>().join(separator))
+}
+
+fn pieces(given: &Value, separator: &Value) -> Result<Vec<String>, FuncError> {
+    let pieces: Vec<_> =
+        text(given).split(&part_of(given, separator)).take(MOST_PIECES + 1).map(str::to_owned).collect();
+    if pieces.len() > MOST_PIECES { Err(refusal(TOO_COSTLY)) } else { Ok(pieces) }
 }
 
 fn trimmed(text: &str, cut: &BTreeSet<char>) -> String {

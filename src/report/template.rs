@@ -13,6 +13,10 @@ use crate::aws::{Imds, Instance};
 use crate::engine::{Kind, NoticeReport, Report};
 
 pub const LARGEST_BODY: usize = 1 << 20;
+pub const LARGEST_VALUE: usize = 1_000_000;
+/// For all the values that a template holds at once.
+pub const MOST_HELD: usize = 32 << 20;
+pub const TOO_COSTLY: &str = "it would take too much memory";
 /// Long enough that a busy machine does not fail a sound template, and with it the settings.
 const LONGEST_RENDER: Duration = Duration::from_secs(2);
 /// The parser recurses for each, without a limit of its own.
@@ -59,6 +63,8 @@ impl Machine {
 pub struct Template {
     text: String,
     is_json: bool,
+    /// Its trial ran out of memory. That is only a warning, as nodes with enough of it start with such templates.
+    pub too_costly: bool,
 }
 
 impl Template {
@@ -67,15 +73,16 @@ impl Template {
         if text.matches('(').count() + text.matches("else").count() > MOST_BRANCHES {
             return Err(format!("it has more than {MOST_BRANCHES} of `(` and `else`"));
         }
-        let template = Template { text, is_json };
+        let template = Template { text, is_json, too_costly: false };
         let report: Report = serde_json::from_str(include_str!("example.json")).map_err(|error| error.to_string())?;
         let empty =
             Report { node: None, notices: Vec::new(), pods: Vec::new(), ended: None, outcome: None, ..report.clone() };
         for (event, report) in [("end", report), ("start", empty)] {
-            let body = template.render(
-                &Facts { event, text: "text".into(), report, origin: Origin::default() },
-                &Machine::default(),
-            )?;
+            let facts = Facts { event, text: "text".into(), report, origin: Origin::default() };
+            let body = match template.render(&facts, &Machine::default()) {
+                Err(why) if why.contains(TOO_COSTLY) => return Ok(Template { too_costly: true, ..template }),
+                body => body?,
+            };
             if let Some(error) = serde_json::from_str::<serde::de::IgnoredAny>(&body).err().filter(|_| is_json) {
                 return Err(format!(
                     "what it gives is not JSON ({error}); mend it, or set another Content-Type in headers"
@@ -96,8 +103,17 @@ impl Template {
         })
     }
 
+    /// The template crate copies a value for each variable and each argument, and weighs only results.
+    fn most_copies(&self) -> usize {
+        let actions = self.text.split("{{").skip(1).filter_map(|rest| rest.split("}}").next());
+        1 + self.text.matches(":=").count()
+            + actions.map(|action| action.matches(['$', '.', '(']).count()).max().unwrap_or(0)
+    }
+
     fn run(&self, facts: &Facts, machine: &Machine, overrides: &[(&str, Func)]) -> Result<String, String> {
-        let limits = Limits::DEFAULT.with_output_bytes(LARGEST_BODY).with_deadline(LONGEST_RENDER);
+        let largest = LARGEST_VALUE.min(MOST_HELD / self.most_copies());
+        let limits =
+            Limits::DEFAULT.with_output_bytes(LARGEST_BODY).with_function_output(largest).with_deadline(LONGEST_RENDER);
         let mut template = gtmpl_ng::Template::with_limits(limits);
         template.add_funcs(builtins::FUNCTIONS);
         template.add_funcs(sprig::FUNCTIONS);
@@ -109,7 +125,10 @@ impl Template {
         }
         // An object, unlike a map, refuses a field that it does not have.
         let fields = if let Value::Map(fields) = fields { Value::Object(fields) } else { fields };
-        let body = template.render(&Context::from(fields)).map_err(|error| error.to_string())?;
+        let body = template.render(&Context::from(fields)).map_err(|error| match error.to_string() {
+            why if largest < LARGEST_VALUE && why.contains("value larger than") => TOO_COSTLY.into(),
+            why => why,
+        })?;
         Ok(if self.is_json { escape(&body) } else { unshield(&body) })
     }
 }
@@ -223,6 +242,26 @@ mod tests {
             let refusal = Template::new(text.into(), true).unwrap_err();
             assert!(refusal.contains(cause), "{text:.40} gave {refusal:.200}");
         }
+    }
+
+    #[test]
+    fn memory_is_refused_before_it_is_taken() {
+        for action in [
+            r#"split "" $a"#.to_owned(),
+            r#"splitList "" $a"#.into(),
+            format!("list {}", "$a ".repeat(300)),
+            format!("printf `{}` $a", "%[1]s".repeat(300)),
+            format!("printf `{}` 1", "%999999[1]d%999999d".repeat(300)),
+            format!("1 {}", "}}{{ $b := $a ".repeat(300)),
+        ] {
+            let text = format!("{{{{ $a := printf `%1000000s` `` }}}}{{{{ {action} }}}}");
+            assert!(Template::new(text, false).unwrap().too_costly, "{action:.40}");
+        }
+    }
+
+    #[test]
+    fn trimming_a_long_text_by_a_long_set_is_quick() {
+        assert_eq!(render("{{ $a := printf `%100000s` `` }}{{ trimAll $a $a | len }}", ""), json!(0));
     }
 
     #[test]
