@@ -168,8 +168,10 @@ impl TryFrom<Written> for Webhook {
             _ => return Err("give only one of format, template and template_file".into()),
         };
         let is_json = headers[CONTENT_TYPE].to_str().is_ok_and(|media| media.to_lowercase().contains("json"));
-        let template =
-            text.map(|text| Template::new(text, is_json)).transpose().map_err(|why| format!("template: {why}"))?;
+        let template = text
+            .map(|text| Template::new(text, is_json, &written.when))
+            .transpose()
+            .map_err(|why| format!("template: {why}"))?;
         let webhook = Webhook { written, headers, template };
         webhook.proxy()?;
         if webhook.written.url.is_some() {

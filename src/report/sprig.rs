@@ -18,9 +18,11 @@ const MOST_PIECES: usize = 10_000;
 
 /// Go's reference time, part by part, with longer parts first.
 #[rustfmt::skip]
-const LAYOUT: [(&str, &str); 24] = [
-    ("January", "%B"), ("Monday", "%A"), ("Z07:00", "%:z"), ("-07:00", "%:z"), ("-0700", "%z"), ("2006", "%Y"),
-    (".000", "%.3f"), ("Jan", "%b"), ("Mon", "%a"), ("MST", "%Z"), ("PM", "%p"), ("_2", "%e"), ("01", "%m"),
+const LAYOUT: &[(&str, &str)] = &[
+    (".000000000", "%.9f"), (".000000", "%.6f"), (".000", "%.3f"), (".999999999", "%.f"), (".999999", "%.f"),
+    (".999", "%.f"), ("Z07:00", "%:z"), ("Z0700", "%z"), ("Z07", "%:::z"), ("-07:00", "%:z"), ("-0700", "%z"),
+    ("-07", "%:::z"), ("January", "%B"), ("Monday", "%A"), ("_2006", "_%Y"), ("2006", "%Y"), ("002", "%j"),
+    ("Jan", "%b"), ("Mon", "%a"), ("MST", "%Z"), ("PM", "%p"), ("pm", "%P"), ("_2", "%e"), ("01", "%m"),
     ("02", "%d"), ("03", "%I"), ("04", "%M"), ("05", "%S"), ("06", "%y"), ("15", "%H"), ("1", "%-m"), ("2", "%-d"),
     ("3", "%-I"), ("4", "%-M"), ("5", "%-S"),
 ];
@@ -60,9 +62,9 @@ functions! {
     "indent"(depth, given) => indented(number(depth)?, &text(given))?,
     "nindent"(depth, given) => format!("\n{}", indented(number(depth)?, &text(given))?),
     "toString"(given) => text(given),
-    "toJson"(given) => json(given)?,
-    "toRawJson"(given) => json(given)?,
-    "toPrettyJson"(given) => json(given)?,
+    "toJson"(given) => json(given)?.to_string(),
+    "toRawJson"(given) => json(given)?.to_string(),
+    "toPrettyJson"(given) => format!("{:#}", json(given)?),
     "b64enc"(given) => BASE64_STANDARD.encode(bare(given)),
     "env"(name) => shield(&std::env::var(text(name)).unwrap_or_default()),
     "list"(all @ ..) => all.to_vec(),
@@ -175,8 +177,8 @@ fn indented(depth: i64, text: &str) -> Result<String, FuncError> {
 }
 
 /// By way of a JSON value, which sorts the keys as Go does.
-fn json(value: &Value) -> Result<String, FuncError> {
-    serde_json::to_value(value).map(|value| value.to_string()).map_err(refusal)
+fn json(value: &Value) -> Result<serde_json::Value, FuncError> {
+    serde_json::to_value(value).map_err(refusal)
 }
 
 fn timestamp(time: &Value) -> Result<Timestamp, FuncError> {
@@ -189,7 +191,7 @@ fn formatted(mut layout: &str, time: &Value, zone: &str) -> Result<String, FuncE
     while let Some(next) = layout.chars().next() {
         let part = LAYOUT.iter().find(|(part, _)| layout.starts_with(part));
         match part {
-            Some(("Z07:00", _)) if time.offset().is_zero() => out.push('Z'),
+            Some((part, _)) if part.starts_with('Z') && time.offset().is_zero() => out.push('Z'),
             Some((_, format)) => out += &jiff::fmt::strtime::format(format, &time).map_err(refusal)?,
             None => out.push(next),
         }

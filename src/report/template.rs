@@ -10,6 +10,7 @@ use serde_json::json;
 use super::stand_ins::{each_text, escape, shield, unshield};
 use super::{builtins, sprig, words};
 use crate::aws::{Imds, Instance};
+use crate::config::Occasion;
 use crate::engine::{Kind, NoticeReport, Report};
 
 pub const LARGEST_BODY: usize = 1 << 20;
@@ -68,8 +69,8 @@ pub struct Template {
 }
 
 impl Template {
-    /// Tries it on an incident with pods and on one with nothing.
-    pub fn new(text: String, is_json: bool) -> Result<Template, String> {
+    /// Tries it on an end with pods and on a start with nothing, where `when` has them.
+    pub fn new(text: String, is_json: bool, when: &[Occasion]) -> Result<Template, String> {
         if text.matches('(').count() + text.matches("else").count() > MOST_BRANCHES {
             return Err(format!("it has more than {MOST_BRANCHES} of `(` and `else`"));
         }
@@ -78,6 +79,9 @@ impl Template {
         let empty =
             Report { node: None, notices: Vec::new(), pods: Vec::new(), ended: None, outcome: None, ..report.clone() };
         for (event, report) in [("end", report), ("start", empty)] {
+            if !when.iter().any(|occasion| (*occasion == Occasion::Start) == (event == "start")) {
+                continue;
+            }
             let facts = Facts { event, text: "text".into(), report, origin: Origin::default() };
             let body = match template.render(&facts, &Machine::default()) {
                 Err(why) if why.contains(TOO_COSTLY) => return Ok(Template { too_costly: true, ..template }),
@@ -191,11 +195,18 @@ mod tests {
     use super::*;
     use crate::testing::{sample, seeded};
 
+    const BOTH: [Occasion; 2] = [Occasion::Start, Occasion::End];
+
     fn render(template: &str, description: &str) -> Value {
         let mut report: Report = serde_json::from_str(include_str!("example.json")).unwrap();
         report.notices[0].detail = description.into();
         let facts = Facts { event: "end", text: String::new(), report, origin: Origin::default() };
-        Template::new(template.into(), true).unwrap().render(&facts, &Machine::default()).unwrap().parse().unwrap()
+        Template::new(template.into(), true, &BOTH)
+            .unwrap()
+            .render(&facts, &Machine::default())
+            .unwrap()
+            .parse()
+            .unwrap()
     }
 
     #[test]
@@ -213,6 +224,17 @@ mod tests {
     fn an_absent_label_is_empty() {
         let template = r#"["{{ index .NodeLabels "a" }}", "{{ index .NodeLabels "a" | printf "%s" }}"]"#;
         assert_eq!(render(template, ""), json!(["", ""]));
+    }
+
+    #[test]
+    fn it_is_tried_only_on_its_occasions() {
+        let taken = |when| Template::new("{{ index .Pods 0 }}".into(), false, &[when]).is_ok();
+        assert_eq!([Occasion::Start, Occasion::End, Occasion::ForcedOrFailed].map(taken), [false, true, true]);
+    }
+
+    #[test]
+    fn pretty_json_is_indented() {
+        assert_eq!(render("{{ list 1 | toPrettyJson | quote }}", ""), "[\n  1\n]");
     }
 
     #[test]
@@ -239,7 +261,7 @@ mod tests {
             (endless, "depth"),
             (&nested, "more than 200"),
         ] {
-            let refusal = Template::new(text.into(), true).unwrap_err();
+            let refusal = Template::new(text.into(), true, &BOTH).unwrap_err();
             assert!(refusal.contains(cause), "{text:.40} gave {refusal:.200}");
         }
     }
@@ -255,7 +277,7 @@ mod tests {
             format!("1 {}", "}}{{ $b := $a ".repeat(300)),
         ] {
             let text = format!("{{{{ $a := printf `%1000000s` `` }}}}{{{{ {action} }}}}");
-            assert!(Template::new(text, false).unwrap().too_costly, "{action:.40}");
+            assert!(Template::new(text, false, &BOTH).unwrap().too_costly, "{action:.40}");
         }
     }
 
@@ -271,13 +293,40 @@ mod tests {
             ["add 1 $a", "date `2006` $a", "lt $a 1", "index .Pods $a", "range $a }}{{ end", "add 1 (upper $a)"]
         {
             let text = format!("{{{{ $a := env `CARGO_MANIFEST_DIR` }}}}{{{{ {action} }}}}");
-            let refusal = Template::new(text, false).unwrap_err().to_lowercase();
+            let refusal = Template::new(text, false, &BOTH).unwrap_err().to_lowercase();
             assert!(refusal.contains("(hidden)") && !refusal.contains(&value.to_lowercase()), "{refusal}");
         }
     }
 
+    /// Parts of a layout, and what Go makes of each for 2030-03-05T10:02:00Z.
+    #[rustfmt::skip]
+    const LAYOUTS: [(&str, &str); 26] = [
+        ("January", "March"), ("Jan", "Mar"), ("Monday", "Tuesday"), ("Mon", "Tue"), ("2006-01-02", "2030-03-05"),
+        ("06", "30"), ("1/2", "3/5"), ("_2", " 5"), ("_2006", "_2030"), ("002", "064"), ("15:04:05", "10:02:00"),
+        ("3:4:5", "10:2:0"), ("03PM", "10AM"), ("3pm", "10am"), ("05.000", "00.000"), ("05.000000", "00.000000"),
+        ("05.999999999", "00"), ("MST", "UTC"), ("Z07:00", "Z"), ("Z0700", "Z"), ("Z07", "Z"), ("-07:00", "+00:00"),
+        ("-0700", "+0000"), ("-07", "+00"), ("%Y", "%Y"), ("é", "é"),
+    ];
+
     proptest! {
         #![proptest_config(seeded())]
+
+        #[test]
+        fn a_layout_gives_what_go_gives(parts in prop::collection::vec(prop::sample::select(&LAYOUTS[..]), 0..8)) {
+            let (layout, expected): (Vec<_>, Vec<_>) = parts.into_iter().unzip();
+            let template = format!("\"{{{{ date `{}` .StartTime }}}}\"", layout.join(" "));
+            prop_assert_eq!(render(&template, ""), json!(expected.join(" ")));
+        }
+
+        #[test]
+        fn any_template_is_refused_or_gives_json(
+            text in r#""(\{\{-? ?((if|with|range|\$a :=|len|not|print|printf|index|slice|date|trunc) )?((\.Kind|\.Pods|\.StartTime|\$a|end|else|-?[0-9]{1,20}|"%[-#.*0-9]{0,6}[dsqfx]"|["`'(|)\\é]|/\*) ?){1,2}\}\}|\{\{ \.Kind \}\}|[a{}é\n]){0,3}""#,
+        ) {
+            match Template::new(text.clone(), true, &BOTH) {
+                Ok(template) => prop_assert!(template.too_costly || render(&text, "\"\\\n").is_string()),
+                Err(why) => prop_assert!(!why.is_empty() && text.contains(['{', '\\']), "{why}"),
+            }
+        }
 
         #[test]
         fn functions_see_the_value_itself(text in r#"["\\a]{1,6}"#) {

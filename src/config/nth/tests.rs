@@ -4,6 +4,7 @@ use toml::Table;
 
 use super::options::{OPTIONS, UNKNOWN, by_flag};
 use super::*;
+use crate::config::Occasion;
 use crate::config::layers::{merge, parse};
 use crate::report::Template;
 use crate::testing::{sample, seeded};
@@ -195,7 +196,7 @@ fn nths_default_template_and_imported_ones_give_json() {
         let text = it.settings["webhook"][0]["template"].as_str().unwrap();
         assert!(text.starts_with(start), "{text}");
         // This renders it, with pods and with none, and parses each result.
-        Template::new(text.into(), true).unwrap();
+        Template::new(text.into(), true, &[Occasion::Start, Occasion::End]).unwrap();
     }
 }
 
