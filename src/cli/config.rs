@@ -6,7 +6,7 @@ use clap::Subcommand;
 use serde_json::json;
 
 use super::{Verdict, output};
-use crate::config::{Fault, Settings, nth};
+use crate::config::{Fault, Settings, nth, to_toml};
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -51,7 +51,7 @@ pub fn run(command: Command, load: impl Fn() -> Result<(Settings, Vec<String>), 
             }
         }
         Command::Show { json: true } => output::json(&load()?.0)?,
-        Command::Show { json: false } => output::document(&toml::to_string(&load()?.0)?),
+        Command::Show { json: false } => output::document(&to_toml(&load()?.0)?),
         Command::ImportNth { file } => output::document(&nth::import_file(&file)?),
     }
     Ok(true)

@@ -7,7 +7,7 @@ use std::thread::{self, JoinHandle};
 use comfy_table::Table;
 use serde::Serialize;
 
-use crate::report::log::{is_command, printable};
+use crate::report::log::{printable, printable_json};
 
 pub fn line(text: impl AsRef<str>) {
     let _ = writeln!(stdout(), "{}", printable(text.as_ref()));
@@ -31,9 +31,7 @@ pub fn error(text: &str) {
 }
 
 pub fn json(value: &impl Serialize) -> serde_json::Result<()> {
-    // serde escapes only the controls of ASCII, and terminals obey others too.
-    let escape = |c| if c != '\n' && is_command(c) { format!("\\u{:04x}", c as u32) } else { c.to_string() };
-    serde_json::to_string_pretty(value).map(|text| document(&text.chars().map(escape).collect::<String>()))
+    serde_json::to_string_pretty(value).map(|text| document(&printable_json(&text)))
 }
 
 /// Prints nothing where there are no rows.

@@ -3,6 +3,7 @@
 mod faults;
 mod layers;
 pub mod nth;
+mod shown;
 mod span;
 #[cfg(test)]
 mod tests;
@@ -15,6 +16,7 @@ use serde::{Deserialize, Serialize};
 
 pub use faults::Fault;
 pub use layers::load;
+pub use shown::to_toml;
 use span::Span;
 pub use webhook::{Format, Occasion, Webhook, http_url};
 

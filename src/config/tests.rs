@@ -147,4 +147,64 @@ proptest! {
             }
         }
     }
+
+    #[test]
+    fn any_text_is_refused_by_file_or_reads_back(
+        text in r#"(\[drain\]\n|\[\[command\]\]\n|mode = "observe"\n|margin = "[0-9]{1,3}s"\n|#\PC{0,4}\n|[\[\]{}="'.\r\n]|\PC){0,4}"#,
+    ) {
+        match files(&[&text]) {
+            Ok(settings) => {
+                let shown = to_toml(&settings).unwrap();
+                prop_assert_eq!(to_toml(&files(&[&shown]).unwrap()).unwrap(), shown);
+            }
+            Err(fault) => prop_assert!(fault.to_string().starts_with("0.toml: "), "{fault}"),
+        }
+    }
+
+    #[test]
+    fn a_spoilt_value_is_refused_by_its_key(line in any::<prop::sample::Index>(), value in r"-1|1\.5|\[1\]|\[\[\]\]|1979-05-27|'|@") {
+        let shown = to_toml(&Settings::default()).unwrap();
+        let line = *line.get(&shown.lines().filter(|line| line.contains(" = ")).collect::<Vec<_>>());
+        let key = line.split(' ').next().unwrap();
+        // TOML hands a date to a key that takes any text as that text.
+        if let Err(fault) = files(&[&shown.replacen(line, &format!("{key} = {value}"), 1)]) {
+            prop_assert!(fault.to_string().contains(key), "{fault}");
+        } else {
+            prop_assert_eq!(value, "1979-05-27");
+        }
+    }
+
+    #[test]
+    fn shown_text_reads_back_and_commands_no_terminal(text in r#"["'\\\n\t\x1b\x7f\u{9b}\u{202e}aé]{0,8}"#) {
+        let mut settings = Settings::default();
+        settings.lifecycle.hooks = vec![text.clone(), text];
+        let shown = to_toml(&settings).unwrap();
+        prop_assert!(!shown.contains(|c| c != '\n' && crate::report::log::is_control(c)), "{shown:?}");
+        prop_assert_eq!(files(&[&shown]).unwrap().lifecycle.hooks, settings.lifecycle.hooks);
+    }
+
+    #[test]
+    fn a_variable_means_what_the_file_would_or_is_named(
+        key in "drain[.](margin|pod_grace|skip_pods|at_deadline)|queue[.](url|taint_effect)|metrics[.]listen",
+        value in "[0-9]{1,4}[smh]|leave|NoExecute|127[.]0[.]0[.]1:[0-9]{1,5}|[!-~]{1,8}",
+    ) {
+        let name = format!("DRAINLOCK_{}", key.replace('.', "__").to_uppercase());
+        let in_file = files(&[&format!("{key} = {value:?}")]).map(|it| format!("{it:?}"));
+        let as_variable = variables(&[(&name, &value)]).map(|it| format!("{it:?}"));
+        prop_assert_eq!(as_variable.map_err(|it| it.to_string()), in_file.map_err(|it| it.to_string().replacen("0.toml", &name, 1)));
+        let slip = variables(&[(&name.replace("__", "_"), &value)]);
+        prop_assert!(slip.map_or_else(|fault| fault.to_string(), |it| it.warnings.concat()).contains(&name));
+    }
+
+    #[test]
+    fn no_secret_of_a_webhook_is_ever_quoted(
+        place in r"(url = @|url = \[@\]|url = 'http://a'\n(proxy = @|headers = @|headers = \[@\]|headers\.X = @|headers\.X = \[@\]))",
+        secret in r#"(https?://|socks5://u:|, expected |[`"\\\n :@/\[é]){0,3}SECRET[`"\\\n :@/\]]{0,2}"#,
+    ) {
+        let said = match files(&[&format!("[[webhook]]\n{}", place.replace('@', &format!("{secret:?}")))]) {
+            Ok(settings) => format!("{}{settings:?}", to_toml(&settings).unwrap()),
+            Err(fault) => fault.to_string(),
+        };
+        prop_assert!(said.contains("webhook") && !said.to_uppercase().contains("SECRET"), "{said}");
+    }
 }

@@ -77,13 +77,20 @@ pub fn flush() {
 }
 
 /// Line breaks, escape codes and marks that reorder text.
-pub fn is_command(c: char) -> bool {
+pub fn is_control(c: char) -> bool {
     c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
 /// Spells out what a terminal would obey.
 pub fn printable(text: &str) -> String {
-    text.chars().map(|c| if is_command(c) { c.escape_default().to_string() } else { c.to_string() }).collect()
+    text.chars().map(|c| if is_control(c) { c.escape_default().to_string() } else { c.to_string() }).collect()
+}
+
+/// serde escapes only the controls of ASCII, and terminals obey others too.
+pub fn printable_json(json: &str) -> String {
+    json.chars()
+        .map(|c| if c != '\n' && is_control(c) { format!("\\u{:04x}", c as u32) } else { c.to_string() })
+        .collect()
 }
 
 /// How plain lines are written.

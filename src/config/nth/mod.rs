@@ -15,7 +15,7 @@ use anyhow::{Result, anyhow, bail};
 use serde_json::Value;
 use serde_saphyr::{NonFiniteFloatPolicy, alias_limits, budget};
 
-use super::Fault;
+use super::{Fault, to_toml};
 use crate::host;
 
 const LARGEST_FILE: u64 = 1 << 20;
@@ -37,7 +37,7 @@ fn import(text: &str) -> Result<String> {
         _ => bail!("it is neither one mapping of Helm values nor a Kubernetes manifest"),
     };
     let settings = translate::settings(&mut given)?;
-    Ok(format!("{}\n{}", given.comments(), toml::to_string(&settings)?))
+    Ok(format!("{}\n{}", given.comments(), to_toml(&settings)?))
 }
 
 fn documents(text: &str) -> Result<Vec<Value>> {
