@@ -1,6 +1,8 @@
 //! `drainlock history`.
 
-use anyhow::Context as _;
+use std::io::ErrorKind;
+
+use anyhow::anyhow;
 use clap::Args;
 use jiff::Timestamp;
 use serde_json::json;
@@ -21,10 +23,11 @@ pub struct Arguments {
 }
 
 pub fn run(host: &Host, arguments: &Arguments) -> Verdict {
-    let unreadable = || format!("cannot read the history in {}; it takes root", host.state_directory.display());
-    let entries = history::read(&host.state_directory).with_context(unreadable)?;
-    let readable =
-        |entry: Result<Report, String>| entry.inspect_err(|why| output::aside(&format!("warning: {why}"))).ok();
+    let entries = history::read(&host.state_directory).map_err(|error| {
+        let advice = if error.kind() == ErrorKind::PermissionDenied { "; it takes root" } else { "" };
+        anyhow!("cannot read the history in {}{advice}: {error}", host.state_directory.display())
+    })?;
+    let readable = |entry: Result<Report, String>| entry.inspect_err(|why| output::warning(why)).ok();
     let reports: Vec<Report> = entries.into_iter().filter_map(readable).collect();
     let reports = &reports[arguments.last.map_or(0, |last| reports.len().saturating_sub(last))..];
     if arguments.json {

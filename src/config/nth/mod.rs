@@ -13,7 +13,7 @@ use std::path::Path;
 
 use anyhow::{Result, anyhow, bail};
 use serde_json::Value;
-use serde_saphyr::{NonFiniteFloatPolicy, alias_limits, budget};
+use serde_saphyr::{Error, NonFiniteFloatPolicy, alias_limits, budget};
 
 use super::{Fault, to_toml};
 use crate::host;
@@ -53,12 +53,23 @@ fn documents(text: &str) -> Result<Vec<Value>> {
         // The lines around a fault may hold a secret.
         with_snippet: false,
     };
-    serde_saphyr::from_multiple_with_options(text, options).map_err(|error| match error.to_string() {
-        cause if cause.contains("budget") || cause.contains("limit") => {
-            anyhow!("too complex: the limits are {DEEPEST} levels and {MOST_ALIASES} aliases, none of them huge")
-        }
-        cause => anyhow!("not valid YAML or JSON: {}", without_urls(&cause)),
+    serde_saphyr::from_multiple_with_options(text, options).map_err(|error| match is_over_a_limit(&error) {
+        true => anyhow!("too complex: the limits are {DEEPEST} levels and {MOST_ALIASES} aliases, none of them huge"),
+        false => anyhow!("not valid YAML or JSON: {}", without_urls(&error.to_string())),
     })
+}
+
+fn is_over_a_limit(error: &Error) -> bool {
+    match error {
+        Error::AliasError { error, .. } => is_over_a_limit(error),
+        // The scanner's own limit on nesting has no variant.
+        Error::ExternalMessage { .. } => error.to_string().contains("recursion limit"),
+        Error::Budget { .. }
+        | Error::AliasReplayLimitExceeded { .. }
+        | Error::AliasExpansionLimitExceeded { .. }
+        | Error::AliasReplayStackDepthExceeded { .. } => true,
+        _ => false,
+    }
 }
 
 /// For a parser's message, which may quote its input.

@@ -223,6 +223,7 @@ fn bad_input_is_refused_with_its_cause_and_no_secret() {
         ("dryRun: true\nwebhookURL: 'https://a/SECRET".into(), "line 2"),
         ("dryRun: true\ndryRun: false".into(), "dryRun"),
         ("https://a/SECRET: 1\nhttps://a/SECRET: 2".into(), "duplicate"),
+        ("resources: {limits: 1, limits: 2}".into(), "duplicate"),
         ("dryRun: maybe".into(), "dryRun must be true or false"),
         ("podTerminationGracePeriod: 45s".into(), "must be a whole number"),
         ("enablePrometheusServer: true\nprometheusServerPort: 70000".into(), "must be a port"),
@@ -287,6 +288,26 @@ proptest! {
                 chosen.iter().for_each(|(n, _)| it.says(OPTIONS[*n].flag, ""));
             }
             Err(refusal) => prop_assert!(refusal.to_string().starts_with("--"), "{refusal}"),
+        }
+    }
+
+    #[test]
+    fn any_yaml_gives_valid_settings_or_a_refusal_without_the_secret(
+        text in r#"webhookURL: https://a/SECRET\n((dryRun|extraEnv|kind|limits): (true|&a 1|\*a|!!int x|\[\]|[\[\]{}"'|>:, -]{0,3})\n|---\n|\PC){0,3}"#,
+    ) {
+        match import(&text) {
+            Ok(_) => prop_assert!(!imported(&text).comments.concat().contains("SECRET")),
+            Err(why) => prop_assert!(!why.to_string().contains("SECRET") && !why.to_string().contains("too complex"), "{why}"),
+        }
+    }
+
+    #[test]
+    fn headers_carry_over_whole_or_are_refused_by_name(name in "[a: ]{0,2}SECRET", value in r#"SECRET["\\\n a]{0,3}"#, torn in 0..2usize) {
+        let headers = json!({&name: value});
+        let file = json!({"webhookURL": "https://a", "webhookHeaders": headers.to_string()[torn..]});
+        match import(&file.to_string()) {
+            Ok(_) => prop_assert_eq!(&imported(&file).settings["webhook"][0]["headers"], &headers),
+            Err(why) => prop_assert!(why.to_string().starts_with("webhookHeaders") && !why.to_string().contains("SECRET"), "{why}"),
         }
     }
 }
