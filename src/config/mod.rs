@@ -26,6 +26,10 @@ const HOUR: u64 = 3600;
 /// No lifecycle hook can hold an instance for longer.
 const TWO_DAYS: u64 = 48 * HOUR;
 
+type PodGrace = Span<1, TWO_DAYS>;
+type MaxWait = Span<5, TWO_DAYS>;
+type CompleteDelay = Span<0, HOUR>;
+
 /// A table of settings, each with its default.
 macro_rules! section {
     ($name:ident { $($(#[$attribute:meta])* $key:ident: $type:ty = $default:expr),* $(,)? }) => {
@@ -68,7 +72,7 @@ section!(Drain {
     volume_timeout: Span<0, HOUR> = Span::secs(30),
     load_balancers: LoadBalancers = LoadBalancers::After,
     load_balancer_delay: Span<0, HOUR> = Span::secs(0),
-    pod_grace: Option<Span<1, TWO_DAYS>> = None,
+    pod_grace: Option<PodGrace> = None,
 });
 
 section!(Shutdown {
@@ -89,8 +93,8 @@ section!(Maintenance {
 section!(Lifecycle {
     action: Response = Response::Drain,
     hooks: Vec<String> = vec!["drainlock*".into()],
-    max_wait: Span<5, TWO_DAYS> = Span::secs(HOUR),
-    complete_delay: Span<0, HOUR> = Span::secs(0),
+    max_wait: MaxWait = Span::secs(HOUR),
+    complete_delay: CompleteDelay = Span::secs(0),
 });
 
 section!(Queue {

@@ -1,6 +1,7 @@
 //! Durations in settings.
 
 use std::fmt;
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use humantime::format_duration;
@@ -14,6 +15,8 @@ use crate::engine::{parse_span, secs};
 pub struct Span<const LEAST: u64, const MOST: u64>(pub Duration);
 
 impl<const LEAST: u64, const MOST: u64> Span<LEAST, MOST> {
+    pub const ALLOWED: RangeInclusive<u64> = LEAST..=MOST;
+
     pub const fn secs(seconds: u64) -> Self {
         Span(secs(seconds))
     }

@@ -8,7 +8,7 @@ use toml::{Table, Value};
 
 use super::given::Given;
 use super::webhook;
-use crate::config::{HOUR, TWO_DAYS, TaintEffect};
+use crate::config::{CompleteDelay, MaxWait, PodGrace, TaintEffect};
 use crate::engine::secs;
 
 pub const DEFAULT_TAG: &str = "aws-node-termination-handler/managed";
@@ -34,7 +34,9 @@ pub fn settings(given: &mut Given) -> Result<Table> {
 
     let excludes = given.switch("exclude-from-load-balancers", false)?;
     put(&mut settings, "drain", "load_balancers", if excludes { "before" } else { "leave" });
-    if let Some(grace) = duration(given, given.either("pod-termination-grace-period", "grace-period"), 1..=TWO_DAYS)? {
+    if let Some(grace) =
+        duration(given, given.either("pod-termination-grace-period", "grace-period"), PodGrace::ALLOWED)?
+    {
         put(&mut settings, "drain", "pod_grace", grace);
     }
     if given.switch("enable-prometheus-server", false)? {
@@ -108,10 +110,10 @@ fn queue(given: &mut Given, settings: &mut Table) -> Result<()> {
         "NTH completed hooks of any name, so lifecycle.hooks is \"*\", which never matches EKS's own. \
          Narrow it if another program has hooks on these groups.",
     );
-    if let Some(delay) = duration(given, "complete-lifecycle-action-delay-seconds", 0..=HOUR)? {
+    if let Some(delay) = duration(given, "complete-lifecycle-action-delay-seconds", CompleteDelay::ALLOWED)? {
         put(settings, "lifecycle", "complete_delay", delay);
     }
-    match duration(given, "heartbeat-until", 5..=TWO_DAYS)? {
+    match duration(given, "heartbeat-until", MaxWait::ALLOWED)? {
         Some(wait) => put(settings, "lifecycle", "max_wait", wait),
         None => {
             given.advise("A hook is held for lifecycle.max_wait at most, an hour by default, whatever its timeout.")
