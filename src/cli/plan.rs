@@ -61,7 +61,7 @@ pub async fn run(context: &Context, arguments: Arguments) -> Verdict {
     let (rules, (cluster, nodes)) = (context.settings.rules(), arguments.targets.find(context).await?);
     anyhow::ensure!(!nodes.is_empty(), "no node matches the selector");
     let deadline = arguments.deadline.unwrap_or(rules.shutdown_budget);
-    let fleet_mode = cluster.fleet_mode().await;
+    let fleet_mode = cluster.fleet_mode().await.inspect_err(|why| output::warning(why)).unwrap_or_default();
     let mut plans = Vec::new();
     for node in nodes {
         let (mode, _) = rules.mode.in_force(node.mode(), fleet_mode);

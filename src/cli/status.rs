@@ -82,7 +82,7 @@ impl Coverage {
 
 async fn of_nodes(context: &Context, arguments: &Arguments) -> Verdict {
     let (cluster, nodes) = arguments.targets.find(context).await?;
-    let fleet_mode = cluster.fleet_mode().await;
+    let fleet_mode = cluster.fleet_mode().await.inspect_err(|why| output::warning(why)).unwrap_or_default();
     let nodes: Vec<Coverage> = nodes.into_iter().map(|node| Coverage::of(node, fleet_mode)).collect();
     if arguments.json {
         output::json(&json!({"nodes": nodes}))?;

@@ -18,9 +18,13 @@ impl Cluster {
         self.call(Request::get(path(NAMESPACE, "configmaps", name))).await.map(ConfigMapObject::seen)
     }
 
-    /// `None` if the fleet sets none, or cannot be asked.
-    pub async fn fleet_mode(&self) -> Option<Mode> {
-        Fleet::read(&self.config_map(FLEET).await.ok()?.data).mode
+    /// A ConfigMap that is absent or forbidden sets none.
+    pub async fn fleet_mode(&self) -> Result<Option<Mode>, String> {
+        match self.config_map(FLEET).await {
+            Ok(map) => Ok(Fleet::read(&map.data).mode),
+            Err(Failure::NotFound | Failure::Denied(_)) => Ok(None),
+            Err(failure) => Err(format!("ConfigMap {FLEET} cannot be read, and may set another mode: {failure}")),
+        }
     }
 
     /// Never returns.
