@@ -9,7 +9,9 @@ pub mod systemd;
 use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Read};
+use std::os::unix::fs::FileTypeExt;
 use std::path::{Component, Path, PathBuf};
+use std::time::Duration;
 
 const BOTTLEROCKET_ROOT: &str = "/.bottlerocket/rootfs";
 const BOTTLEROCKET_STORAGE: &str = "/.bottlerocket/host-containers/current";
@@ -104,11 +106,22 @@ pub fn boot_id() -> io::Result<String> {
 /// A file that a person wrote, without its byte-order mark.
 pub fn read_text(path: &Path, most_bytes: u64) -> io::Result<String> {
     let mut bytes = Vec::new();
-    if File::open(path)?.take(most_bytes + 1).read_to_end(&mut bytes)? as u64 > most_bytes {
+    if open(path)?.take(most_bytes + 1).read_to_end(&mut bytes)? as u64 > most_bytes {
         return Err(io::Error::other(format!("larger than the limit of {} KiB", most_bytes >> 10)));
     }
     let text = str::from_utf8(&bytes).map_err(|_| io::Error::other("not UTF-8 text; save it as UTF-8"))?;
     Ok(text.trim_start_matches('\u{feff}').to_owned())
+}
+
+/// Opening a FIFO waits for a writer, and only a thread can be given up on.
+fn open(path: &Path) -> io::Result<File> {
+    const WRITER_WAIT: Duration = Duration::from_secs(2);
+    if !fs::metadata(path)?.file_type().is_fifo() {
+        return File::open(path);
+    }
+    let (path, (opened, wait)) = (path.to_owned(), std::sync::mpsc::channel());
+    std::thread::spawn(move || opened.send(File::open(path)));
+    wait.recv_timeout(WRITER_WAIT).map_err(|_| io::Error::other("it is a pipe that nothing writes to"))?
 }
 
 /// In order of name, without hidden files. A missing folder is an empty one.
@@ -144,5 +157,17 @@ mod tests {
         assert_eq!(host.path("/var/pki/current.pem"), root.join("local/var/pki/2030.pem"));
         assert_eq!(host.path("/local/up"), root.join("etc/passwd"));
         assert_eq!(host.path("/loop"), root.join("loop"));
+    }
+
+    #[test]
+    fn a_pipe_is_read_only_if_it_has_a_writer() {
+        let folder = tempfile::tempdir().unwrap();
+        let [silent, fed] = ["silent", "fed"].map(|name| folder.path().join(name));
+        [&silent, &fed].iter().for_each(|pipe| nix::unistd::mkfifo(*pipe, nix::sys::stat::Mode::S_IRWXU).unwrap());
+        assert!(read_text(&silent, 9).unwrap_err().to_string().contains("nothing writes"));
+        std::thread::scope(|scope| {
+            scope.spawn(|| fs::write(&fed, "text"));
+            assert_eq!(read_text(&fed, 9).unwrap(), "text");
+        });
     }
 }
