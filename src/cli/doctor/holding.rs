@@ -11,7 +11,7 @@ use super::{Check, Finding, process};
 use crate::context::Context;
 use crate::engine::{parse_span, secs};
 use crate::host::logind::{DELAY_LOCK, Inhibitor, KEY_LOCK, Logind, WHO};
-use crate::host::{Host, files_in};
+use crate::host::{Host, files_in, read_text};
 use crate::report::status;
 use crate::report::words::span;
 use crate::sources::power_key;
@@ -24,6 +24,8 @@ const STATE: Check = Check("state");
 
 const RELOAD: &str = "run `systemctl kill --signal=HUP systemd-logind`";
 const USUAL_DELAY: Duration = secs(5);
+/// As logind reports `infinity`.
+const ENDLESS: Duration = Duration::from_micros(u64::MAX);
 /// From the weakest to the strongest, for files of the same name.
 const SYSTEMD_FOLDERS: [&str; 5] =
     ["/lib/systemd", "/usr/lib/systemd", "/usr/local/lib/systemd", "/run/systemd", "/etc/systemd"];
@@ -51,22 +53,30 @@ fn logind_setting(host: &Host, key: &str) -> Option<(String, String)> {
             .extend(files.iter().filter_map(|file| file.file_name()).map(|name| (name.to_owned(), folder.join(name))));
     }
     [PathBuf::from("/etc/systemd/logind.conf")].into_iter().chain(drop_ins.into_values()).rev().find_map(|file| {
-        let text = fs::read_to_string(host.path(&file)).ok()?;
-        let (_, value) =
-            text.lines().rev().filter_map(|line| line.split_once('=')).find(|(name, _)| name.trim() == key)?;
-        Some((value.trim().to_owned(), file.display().to_string()))
+        let text = read_text(&host.path(&file), 1 << 20).ok()?;
+        Some((last_value(&text, key)?.to_owned(), file.display().to_string()))
     })
+}
+
+fn last_value<'a>(text: &'a str, key: &str) -> Option<&'a str> {
+    let (_, value) = text.lines().rev().filter_map(|line| line.split_once('=')).find(|(name, _)| name.trim() == key)?;
+    Some(value.trim())
+}
+
+fn parse_delay(value: &str) -> Option<Duration> {
+    if value == "infinity" { Some(ENDLESS) } else { value.parse().map(secs).ok().or_else(|| parse_span(value)) }
 }
 
 /// `live` is what logind says that it allows.
 fn delay(context: &Context, live: Option<Duration>) -> Finding {
     let (value, file) = logind_setting(&context.host, "InhibitDelayMaxSec").unzip();
-    let parse = |value: String| value.parse().map(secs).ok().or_else(|| parse_span(&value));
-    let (written, budget) = (value.and_then(parse).unwrap_or(USUAL_DELAY), context.settings.shutdown.budget.0);
+    let shown = |delay| if delay == ENDLESS { "endless delay".into() } else { span(delay) };
+    let (written, budget) =
+        (value.as_deref().and_then(parse_delay).unwrap_or(USUAL_DELAY), context.settings.shutdown.budget.0);
     let (allowed, set_by) = (live.unwrap_or(written), file.as_deref().unwrap_or("no file"));
     let detail = match allowed == written {
-        true => format!("logind allows {}, set by {set_by}", span(allowed)),
-        false => format!("logind allows {}, and has not read the {} set by {set_by}", span(allowed), span(written)),
+        true => format!("logind allows {}, set by {set_by}", shown(allowed)),
+        false => format!("logind allows {}, and has not read the {} set by {set_by}", shown(allowed), shown(written)),
     };
     if allowed >= budget {
         DELAY.ok(detail)
@@ -192,4 +202,27 @@ pub async fn live(context: &Context) -> Holding {
     };
     let findings = vec![daemon, locks, delay(context, Some(allowed)).softened(has_key), key, state(&context.host)];
     Holding { findings, has_key, kubelet_has_lock: Some(delayers.contains(&"kubelet")) }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::testing::seeded;
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn the_last_line_that_is_no_comment_sets_the_delay(
+            before in r"(InhibitDelayMaxSec=7\n|\PC{0,9}\n){0,3}",
+            after in r"([#;]InhibitDelayMaxSec=9\r?\n|\PC{0,9}\n){0,3}",
+            pad in "[ \t]{0,2}",
+            (value, delay) in prop::sample::select(vec![("300", secs(300)), ("1min 30s", secs(90)), ("infinity", ENDLESS)]),
+        ) {
+            let text = format!("{before}{pad}InhibitDelayMaxSec{pad}={pad}{value}{pad}\r\n{after}");
+            prop_assert_eq!(last_value(&text, "InhibitDelayMaxSec").and_then(parse_delay), Some(delay));
+        }
+    }
 }

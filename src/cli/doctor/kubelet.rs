@@ -37,13 +37,18 @@ fn config(host: &Host, running: bool) -> (Config, String) {
         flag("--config").or_else(|| USUAL_FILES.iter().map(PathBuf::from).find(|file| host.path(file).is_file()));
     let drop_ins =
         flag("--config-dir").and_then(|folder| files_in(&host.path(folder), "conf").ok()).unwrap_or_default();
-    let read = |file: PathBuf| serde_saphyr::from_str::<Config>(&read_text(&file, 1 << 20).ok()?).ok();
-    let merged =
-        main.iter().map(|file| host.path(file)).chain(drop_ins).filter_map(read).reduce(|below, above| Config {
+    let files = main.iter().map(|file| host.path(file)).chain(drop_ins);
+    let config = merged(files.filter_map(|file| read_text(&file, 1 << 20).ok()));
+    (config, main.map_or("kubelet's configuration".into(), |file| file.display().to_string()))
+}
+
+fn merged(texts: impl Iterator<Item = String>) -> Config {
+    texts.filter_map(|text| serde_saphyr::from_str::<Config>(&text).ok()).fold(Config::default(), |below, above| {
+        Config {
             cgroup_driver: above.cgroup_driver.or(below.cgroup_driver),
             shutdown_grace_period: above.shutdown_grace_period.or(below.shutdown_grace_period),
-        });
-    (merged.unwrap_or_default(), main.map_or("kubelet's configuration".into(), |file| file.display().to_string()))
+        }
+    })
 }
 
 /// `has_lock` is whether kubelet holds a delay lock; `None` where only files can be read.
@@ -87,4 +92,23 @@ pub fn check(host: &Host, has_lock: Option<bool>, has_key: bool) -> [Finding; 2]
         (true, false) => GRACEFUL.fail("on, and the power key is not held: it kills pods at once, whatever their budgets", fix),
     };
     [stop_order, graceful]
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::testing::seeded;
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn a_drop_in_overrides_only_its_keys_and_garbage_none(period in "[0-9]{1,3}[sm]", other in "\\PC{0,9}", garbage in r#"[\[\]{}&*!:"'a\n -]{0,12}"#) {
+            let main = serde_json::json!({"cgroupDriver": "systemd", "shutdownGracePeriod": "1h", "other": [other]});
+            let config = merged([main.to_string(), format!("shutdownGracePeriod: {period}\n"), garbage].into_iter());
+            prop_assert_eq!((config.cgroup_driver.as_deref(), config.shutdown_grace_period), (Some("systemd"), Some(period)));
+        }
+    }
 }
