@@ -33,10 +33,10 @@ pub async fn check(context: &Context) -> (Vec<Finding>, Option<SignedDuration>) 
         Ok(node) => node,
         Err(failure) => return (vec![no_node(&failure, &file, api.known_name())], None),
     };
-    let (rights, fleet, date) = tokio::join!(rights(&api, &node), fleet(&cluster, &node), async {
+    let (rights, fleet, skew) = tokio::join!(rights(&api, &node), fleet(&cluster, &node), async {
         Some(Timestamp::now().duration_since(cluster.date().await.ok()??))
     });
-    ([CREDENTIALS.ok(format!("node {}, by {file}", node.name)), rights].into_iter().chain(fleet).collect(), date)
+    ([CREDENTIALS.ok(format!("node {}, by {file}", node.name)), rights].into_iter().chain(fleet).collect(), skew)
 }
 
 fn no_node(failure: &Failure, file: &str, name: Option<&str>) -> Finding {
@@ -90,14 +90,12 @@ async fn fleet(cluster: &Cluster, node: &Node) -> [Finding; 2] {
     let fleet = read.as_ref().map(|map| Fleet::read(&map.data)).unwrap_or_default();
     let edit = format!("run `kubectl -n kube-system edit configmap {FLEET}`");
     let unlabel = format!("run `kubectl label node {} {}-`", node.name, Mode::LABEL);
-    let mode = match (node.mode(), fleet.mode) {
-        (Some(Mode::Observe), _) => MODE.fail("the Node's label sets observe, so nothing is drained", unlabel),
-        (_, Some(Mode::Observe)) => MODE.fail(format!("ConfigMap {FLEET} sets observe, so nothing is drained"), &edit),
-        (Some(Mode::Teardown), _) => MODE.warn("the Node's label sets teardown, so budgets are ignored", unlabel),
-        (_, Some(Mode::Teardown)) => {
-            MODE.warn(format!("ConfigMap {FLEET} sets teardown, so budgets are ignored"), &edit)
-        }
-        (None, _) if node.labels.contains_key(Mode::LABEL) => {
+    let (mode, set_by) = Mode::Enforce.in_force(node.mode(), fleet.mode);
+    let undo = if node.mode() == Some(mode) { &unlabel } else { &edit };
+    let mode = match mode {
+        Mode::Observe => MODE.fail(format!("{set_by} sets observe, so nothing is drained"), undo),
+        Mode::Teardown => MODE.warn(format!("{set_by} sets teardown, so budgets are ignored"), undo),
+        Mode::Enforce if node.mode().is_none() && node.labels.contains_key(Mode::LABEL) => {
             MODE.warn("the Node's label is not enforce, observe or teardown", unlabel)
         }
         _ => MODE.ok("not overridden by the Node's label or the fleet"),

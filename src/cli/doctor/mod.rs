@@ -90,11 +90,11 @@ pub async fn run(context: &Context, fault: Option<Fault>, arguments: Arguments) 
         }
         None => {
             findings.push(settings(context));
-            let (holding, (cluster, api_date), aws) =
+            let (holding, (cluster, ahead_of_api), aws) =
                 tokio::join!(holding::live(context), cluster::check(context), aws::check(context));
             findings.extend(holding.findings);
             findings.extend(kubelet::check(&context.host, holding.kubelet_has_lock, holding.has_key));
-            findings.extend(cluster.into_iter().chain(aws).chain(aws::clock(context, api_date).await));
+            findings.extend(cluster.into_iter().chain(aws).chain(aws::clock(context, ahead_of_api).await));
         }
     }
     let protected = findings.iter().all(|finding| finding.level != Level::Fail);
