@@ -1,25 +1,17 @@
 //! What the daemon holds and does now: for its socket, `systemctl status` and the Node's condition.
 
-use std::fs::{self, Permissions};
-use std::io::{self, ErrorKind};
-use std::os::unix::fs::PermissionsExt;
-use std::path::PathBuf;
-use std::time::Duration;
+mod socket;
 
-use anyhow::anyhow;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::{UnixListener, UnixStream};
-use tokio::time::timeout;
+
+pub use socket::{answer, ask, listen};
 
 use super::words::{self, between, count, some_of, span};
 use crate::config::Settings;
 use crate::engine::{Condition, Mode, Node, PodState, Response, Stage, Standing, secs};
-use crate::host::Host;
 use crate::sources::logind::Locks;
 
-const TIMEOUT: Duration = secs(3);
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 /// With logind's default of 5 s, a delay lock alone protects nothing.
 const SHORTEST_USEFUL_DELAY: u64 = 15;
@@ -110,39 +102,4 @@ pub fn progress(Standing { stage, waits_for, report }: &Standing, now: Timestamp
         .deadline
         .map_or(String::new(), |deadline| format!("; {} left", span(secs(between(now, deadline).as_secs()))));
     format!("{}: {doing}{left}", report.kind.name())
-}
-
-fn socket(host: &Host) -> PathBuf {
-    host.runtime_directory.join("drainlock.sock")
-}
-
-/// Only the one daemon that holds the instance lock may call this.
-pub fn listen(host: &Host) -> io::Result<UnixListener> {
-    let _ = fs::remove_file(socket(host));
-    let listener = UnixListener::bind(socket(host))?;
-    fs::set_permissions(socket(host), Permissions::from_mode(0o600))?;
-    Ok(listener)
-}
-
-/// Nothing is read from the caller, so nothing can be asked of the daemon.
-pub fn answer(mut caller: UnixStream, status: &Status) {
-    let is_owner =
-        caller.peer_cred().is_ok_and(|caller| caller.uid() == 0 || caller.uid() == nix::unistd::geteuid().as_raw());
-    if let Some(reply) = serde_json::to_vec(status).ok().filter(|_| is_owner) {
-        tokio::spawn(async move { timeout(TIMEOUT, caller.write_all(&reply)).await });
-    }
-}
-
-/// `None` if no daemon is running.
-pub async fn ask(host: &Host) -> anyhow::Result<Option<Status>> {
-    let mut reply = Vec::new();
-    match timeout(TIMEOUT, async { UnixStream::connect(socket(host)).await?.read_to_end(&mut reply).await }).await {
-        Ok(Ok(_)) => Ok(Some(serde_json::from_slice(&reply)?)),
-        Ok(Err(error)) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::ConnectionRefused) => Ok(None),
-        Ok(Err(error)) if error.kind() == ErrorKind::PermissionDenied => {
-            Err(anyhow!("only root may ask the daemon; use sudo"))
-        }
-        Ok(Err(error)) => Err(anyhow!("cannot ask the daemon at {}: {error}", socket(host).display())),
-        Err(_) => Err(anyhow!("the daemon does not answer; it may be stalled, so restart it")),
-    }
 }

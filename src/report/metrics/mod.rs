@@ -1,28 +1,17 @@
-//! Prometheus metrics and `/healthz`.
+//! Prometheus metrics.
 
-use std::convert::Infallible;
-use std::net::SocketAddr;
+mod server;
+
 use std::sync::Arc;
-use std::time::Duration;
 
-use http::{Response, StatusCode};
-use hyper::server::conn::http1;
-use hyper_util::rt::TokioIo;
-use prometheus_client::encoding::prometheus_text;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::info::Info;
 use prometheus_client::registry::Registry;
-use tokio::net::TcpListener;
-use tokio::task::JoinSet;
 
 use super::Complaint;
-use crate::engine::{Kind, Mode, Outcome, PodState, Record, Standing, secs};
-
-const MOST_CONNECTIONS: usize = 16;
-const CONNECTION_LIFE: Duration = secs(10);
-const REBIND: Duration = secs(10);
+use crate::engine::{Kind, Mode, Outcome, PodState, Record, Standing};
 
 type By<const N: usize, M> = Family<[(&'static str, &'static str); N], M>;
 
@@ -132,48 +121,5 @@ impl Metrics {
         self.protected.get_or_create(&[]).set(status.protected.into());
         self.locks.get_or_create(&[("lock", "delay")]).set(status.locks.delay.into());
         self.locks.get_or_create(&[("lock", "power_key")]).set(status.locks.power_key.into());
-    }
-
-    /// It runs on the one loop, so an answer from `/healthz` shows that the loop is alive.
-    fn answer(&self, path: &str) -> Response<String> {
-        let mut body = String::new();
-        let (status, media) = match path {
-            "/metrics" if prometheus_text::encode(&mut body, &self.registry).is_ok() => {
-                (StatusCode::OK, prometheus_text::CONTENT_TYPE)
-            }
-            "/healthz" => {
-                body.push_str(r#"{"health":"OK"}"#);
-                (StatusCode::OK, "application/json")
-            }
-            _ => (StatusCode::NOT_FOUND, "text/plain"),
-        };
-        Response::builder().status(status).header(http::header::CONTENT_TYPE, media).body(body).unwrap_or_default()
-    }
-
-    pub async fn serve(self: Arc<Self>, address: SocketAddr) {
-        let mut complaint = self.complaint("metrics", "the metrics port");
-        loop {
-            let Err(error) = self.listen(address, &mut complaint).await;
-            complaint
-                .raise(format!("cannot serve metrics on {address}: {error}; free the port or change metrics.listen"));
-            tokio::time::sleep(REBIND).await;
-        }
-    }
-
-    async fn listen(self: &Arc<Self>, address: SocketAddr, complaint: &mut Complaint) -> std::io::Result<Infallible> {
-        let (listener, mut connections) = (TcpListener::bind(address).await?, JoinSet::new());
-        complaint.clear();
-        loop {
-            if connections.len() >= MOST_CONNECTIONS {
-                connections.join_next().await;
-            }
-            let (stream, metrics) = (TokioIo::new(listener.accept().await?.0), self.clone());
-            let service = hyper::service::service_fn(move |request| {
-                std::future::ready(Ok::<_, Infallible>(metrics.answer(request.uri().path())))
-            });
-            let connection =
-                http1::Builder::new().keep_alive(false).max_buf_size(16 << 10).serve_connection(stream, service);
-            connections.spawn(tokio::time::timeout(CONNECTION_LIFE, connection));
-        }
     }
 }

@@ -1,0 +1,66 @@
+//! Serves `/metrics` and `/healthz`.
+
+use std::convert::Infallible;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::{Response, StatusCode};
+use hyper::server::conn::http1;
+use hyper_util::rt::TokioIo;
+use prometheus_client::encoding::prometheus_text;
+use tokio::net::TcpListener;
+use tokio::task::JoinSet;
+
+use super::Metrics;
+use crate::engine::secs;
+use crate::report::Complaint;
+
+const MOST_CONNECTIONS: usize = 16;
+const CONNECTION_LIFE: Duration = secs(10);
+const REBIND: Duration = secs(10);
+
+impl Metrics {
+    /// It runs on the one loop, so an answer from `/healthz` shows that the loop is alive.
+    fn answer(&self, path: &str) -> Response<String> {
+        let mut body = String::new();
+        let (status, media) = match path {
+            "/metrics" if prometheus_text::encode(&mut body, &self.registry).is_ok() => {
+                (StatusCode::OK, prometheus_text::CONTENT_TYPE)
+            }
+            "/healthz" => {
+                body.push_str(r#"{"health":"OK"}"#);
+                (StatusCode::OK, "application/json")
+            }
+            _ => (StatusCode::NOT_FOUND, "text/plain"),
+        };
+        Response::builder().status(status).header(http::header::CONTENT_TYPE, media).body(body).unwrap_or_default()
+    }
+
+    pub async fn serve(self: Arc<Self>, address: SocketAddr) {
+        let mut complaint = self.complaint("metrics", "the metrics port");
+        loop {
+            let Err(error) = self.listen(address, &mut complaint).await;
+            complaint
+                .raise(format!("cannot serve metrics on {address}: {error}; free the port or change metrics.listen"));
+            tokio::time::sleep(REBIND).await;
+        }
+    }
+
+    async fn listen(self: &Arc<Self>, address: SocketAddr, complaint: &mut Complaint) -> std::io::Result<Infallible> {
+        let (listener, mut connections) = (TcpListener::bind(address).await?, JoinSet::new());
+        complaint.clear();
+        loop {
+            if connections.len() >= MOST_CONNECTIONS {
+                connections.join_next().await;
+            }
+            let (stream, metrics) = (TokioIo::new(listener.accept().await?.0), self.clone());
+            let service = hyper::service::service_fn(move |request| {
+                std::future::ready(Ok::<_, Infallible>(metrics.answer(request.uri().path())))
+            });
+            let connection =
+                http1::Builder::new().keep_alive(false).max_buf_size(16 << 10).serve_connection(stream, service);
+            connections.spawn(tokio::time::timeout(CONNECTION_LIFE, connection));
+        }
+    }
+}
