@@ -9,7 +9,7 @@ use serde_json::json;
 use super::targets::Targets;
 use super::{Verdict, history, output};
 use crate::context::Context;
-use crate::engine::{CLAIM_PREFIX, Mode, Node};
+use crate::engine::{CLAIM_PREFIX, Mode, Node, Protection};
 use crate::report::{status, words};
 
 #[derive(Args)]
@@ -47,33 +47,17 @@ pub async fn run(context: &Context, arguments: Arguments) -> Verdict {
 #[derive(Serialize)]
 struct Coverage {
     node: String,
-    protected: bool,
-    reason: String,
-    version: Option<String>,
-    mode: Option<Mode>,
+    #[serde(flatten)]
+    protection: Protection,
     cordoned: bool,
     claims: Vec<String>,
 }
 
 impl Coverage {
-    /// An idle daemon watches neither its label nor the fleet's mode, so both are read here.
     fn of(node: Node, fleet_mode: Option<Mode>) -> Coverage {
-        let said = |key: &str| node.protection.as_ref()?.message.split(", ").find_map(|part| part.strip_prefix(key));
-        let mode = said("mode ").and_then(Mode::parse).map(|mode| mode.in_force(node.mode(), fleet_mode).0);
-        let (protected, reason) = match &node.protection {
-            None => (false, "NoDaemon"),
-            Some(_) if node.boot_id.as_deref().is_some_and(|boot| said("boot ") != Some(boot)) => {
-                (false, "NotStartedSinceBoot")
-            }
-            Some(condition) if condition.protected && mode == Some(Mode::Observe) => (false, "Observing"),
-            Some(condition) => (condition.protected, condition.reason.as_str()),
-        };
         Coverage {
             node: node.name.clone(),
-            protected,
-            reason: reason.into(),
-            version: said("drainlock ").map(str::to_owned),
-            mode,
+            protection: Protection::of(&node, fleet_mode),
             cordoned: node.unschedulable,
             claims: node.claims.keys().map(|key| key.trim_start_matches(CLAIM_PREFIX).to_owned()).collect(),
         }
@@ -93,13 +77,14 @@ async fn of_nodes(context: &Context, arguments: &Arguments) -> Verdict {
             [] => if it.cordoned { "by someone else" } else { "" }.to_owned(),
             claims => format!("by drainlock ({})", claims.join(", ")),
         };
-        let protected = if it.protected { "yes".into() } else { format!("NO ({})", it.reason) };
-        [it.node.clone(), protected, words::name_of(it.mode), it.version.clone().unwrap_or_default(), cordon]
+        let Protection { protected, reason, version, mode } = &it.protection;
+        let protected = if *protected { "yes".into() } else { format!("NO ({reason})") };
+        [it.node.clone(), protected, words::name_of(mode), version.clone().unwrap_or_default(), cordon]
     };
     output::table(["NODE", "PROTECTED", "MODE", "VERSION", "CORDONED"], nodes.iter().map(row));
     output::line(format!(
         "{} of {} protected",
-        nodes.iter().filter(|it| it.protected).count(),
+        nodes.iter().filter(|it| it.protection.protected).count(),
         words::count(nodes.len(), "node")
     ));
     Ok(true)

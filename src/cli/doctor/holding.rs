@@ -9,7 +9,7 @@ use nix::unistd::{AccessFlags, access};
 
 use super::{Check, Finding, process};
 use crate::context::Context;
-use crate::engine::{parse_span, secs};
+use crate::engine::{Reason, parse_span, secs};
 use crate::host::logind::{DELAY_LOCK, Inhibitor, KEY_LOCK, Logind, WHO};
 use crate::host::{Host, files_in, read_text};
 use crate::report::status;
@@ -124,7 +124,7 @@ async fn daemon(host: &Host) -> Finding {
         Ok(Some(status)) if status.version != env!("CARGO_PKG_VERSION") => {
             DAEMON.warn(format!("version {} is still running", status.version), restart)
         }
-        Ok(Some(status)) if status.reason == "ShutdownsNotDrained" => {
+        Ok(Some(status)) if status.reason == Reason::ShutdownsNotDrained => {
             DAEMON.fail(format!("running, but {}", status.protection()), restart)
         }
         Ok(Some(status)) => DAEMON.ok(format!("version {} is running", status.version)),

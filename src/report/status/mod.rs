@@ -9,12 +9,10 @@ pub use socket::{answer, ask, listen};
 
 use super::words::{self, between, count, some_of, span};
 use crate::config::Settings;
-use crate::engine::{Condition, Mode, Node, PodState, Response, Stage, Standing, secs};
+use crate::engine::{Condition, Mode, Node, PodState, Reason, Stage, Standing, secs};
 use crate::sources::logind::Locks;
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
-/// With logind's default of 5 s, a delay lock alone protects nothing.
-const SHORTEST_USEFUL_DELAY: u64 = 15;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Status {
@@ -24,7 +22,7 @@ pub struct Status {
     pub mode: Mode,
     pub protected: bool,
     /// That of the Node's condition.
-    pub reason: String,
+    pub reason: Reason,
     pub locks: Locks,
     /// How long a drain would have if the power button were pressed.
     pub budget_seconds: u64,
@@ -36,35 +34,34 @@ impl Status {
         let (mode, _) = settings.mode.in_force(node.and_then(Node::mode), None);
         let budget = settings.shutdown.budget.0.as_secs();
         let allowed = if locks.power_key { budget } else { budget.min(locks.longest_delay_seconds.unwrap_or(0)) };
-        let reason = match () {
-            () if mode == Mode::Observe => "Observing",
-            () if settings.shutdown.action != Response::Drain => "ShutdownsNotDrained",
-            () if !locks.delay && !locks.power_key => "NoLock",
-            () if allowed < budget.min(SHORTEST_USEFUL_DELAY) => "DelayTooShort",
-            () if node.is_none() => "NoNode",
-            () => "LocksHeld",
-        };
-        let (version, node, protected) = (VERSION.into(), node.map(|node| node.name.clone()), reason == "LocksHeld");
-        Status { version, node, mode, protected, reason: reason.into(), locks, budget_seconds: allowed, incident }
+        let reason = Reason::of(
+            mode,
+            settings.shutdown.action,
+            locks.delay || locks.power_key,
+            secs(allowed),
+            secs(budget),
+            node,
+        );
+        let (version, node, protected) = (VERSION.into(), node.map(|node| node.name.clone()), reason.protects());
+        Status { version, node, mode, protected, reason, locks, budget_seconds: allowed, incident }
     }
 
-    /// The boot id tells a condition that an earlier boot left from a live one.
     pub fn condition(&self, boot_id: &str) -> Condition {
-        let message = format!("drainlock {}, mode {}, boot {boot_id}", self.version, self.mode.name());
-        Condition { protected: self.protected, reason: self.reason.clone(), message }
+        self.reason.condition(&self.version, self.mode, boot_id)
     }
 
     pub fn protection(&self) -> String {
-        let why_not = match self.reason.as_str() {
-            "Observing" => "the mode is observe",
-            "ShutdownsNotDrained" => "shutdown.action is not \"drain\"",
-            "NoLock" => "no lock is held with logind",
-            "DelayTooShort" => "logind allows too short a delay",
-            "NoNode" => "waiting for kubelet's kubeconfig and Node",
-            _ => {
+        let why_not = match &self.reason {
+            Reason::Observing => "the mode is observe",
+            Reason::ShutdownsNotDrained => "shutdown.action is not \"drain\"",
+            Reason::NoLock => "no lock is held with logind",
+            Reason::DelayTooShort => "logind allows too short a delay",
+            Reason::NoNode => "waiting for kubelet's kubeconfig and Node",
+            Reason::LocksHeld => {
                 let locks = if self.locks.power_key { "power key and shutdown" } else { "shutdown" };
                 return format!("protected: holding {locks}, with {} to drain", span(secs(self.budget_seconds)));
             }
+            other => &other.to_string(),
         };
         format!("not protected: {why_not}")
     }
