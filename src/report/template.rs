@@ -288,11 +288,11 @@ mod tests {
 
     #[test]
     fn no_error_quotes_a_variable() {
-        let value = std::env::var("CARGO_MANIFEST_DIR").unwrap();
+        let value = std::env::var("PATH").unwrap();
         for action in
             ["add 1 $a", "date `2006` $a", "lt $a 1", "index .Pods $a", "range $a }}{{ end", "add 1 (upper $a)"]
         {
-            let text = format!("{{{{ $a := env `CARGO_MANIFEST_DIR` }}}}{{{{ {action} }}}}");
+            let text = format!("{{{{ $a := env `PATH` }}}}{{{{ {action} }}}}");
             let refusal = Template::new(text, false, &BOTH).unwrap_err().to_lowercase();
             assert!(refusal.contains("(hidden)") && !refusal.contains(&value.to_lowercase()), "{refusal}");
         }
