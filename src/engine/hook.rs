@@ -181,7 +181,7 @@ impl Hooks {
             (Err(HookFailure::NoAction), _)
                 if !self.begun && hook.beat.is_none() && step.now < self.since + ACTION_BEGINS_WITHIN =>
             {
-                return hook.call.failed(step, secs(10).min(hook.timeout() / 3));
+                return hook.call.failed(step, secs(10));
             }
             (Err(failure), _) => failure,
         };

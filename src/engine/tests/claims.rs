@@ -99,3 +99,18 @@ fn claim_of_an_earlier_boot_or_a_stopped_daemon_is_abandoned() {
     };
     assert_eq!([on("boot-0", "Held"), on("boot-1", "Held"), on("boot-0", Condition::STOPPED)], [false, true, true]);
 }
+
+#[test]
+fn deleted_node_does_not_stop_a_drain_that_is_carried_on() {
+    let world = machine([pod("web").blocked()]).at(0, spot(120)).at(10, Twist::DeleteNode).at(20, RESTART).run(200);
+    assert_eq!((world.told("web"), world.endings()), (Some((85, 30)), vec![(87, Outcome::Drained)]));
+    assert_eq!(acted!(world, Action::ReadNode), [0], "only the first look");
+}
+
+#[test]
+fn node_that_does_not_exist_is_waited_for_but_not_drained() {
+    let machine = machine([pod("web")]).with(|it| it.absent = Some(Failure::NotFound));
+    let world = machine.at(1, spot(121)).at(150, Twist::Sign(Sign::Spot(None))).run(999);
+    assert_eq!((world.told("web"), world.endings()), (None, vec![(116, Outcome::NoNode)]));
+    assert_eq!(world.requests_since(151), 0);
+}

@@ -209,3 +209,58 @@ fn node_that_was_uncordoned_and_filled_again_is_drained_whole_at_shutdown() {
     assert!(world.machines[0].pods.iter().all(|pod| pod.told.is_some()));
     assert_eq!(world.let_go(), Some(62));
 }
+
+#[test]
+fn setting_replaces_each_pods_own_grace() {
+    let machine = machine([pod("web")]).rules(|rules| rules.pod_grace = Some(secs(7)));
+    assert_eq!(machine.at(0, spot(120)).run(9).told("web"), Some((0, 7)));
+}
+
+#[test]
+fn late_pods_are_counted_by_owner_and_bare_ones_by_name() {
+    for owned in [true, false] {
+        let late = |n| arrive(pod(&format!("app{n}")).with(|pod| pod.owner = pod.owner.take().filter(|_| owned)));
+        let world = (1..9).fold(machine([pod("web")]), |it, n| it.at(n, late(n))).at(0, maintenance()).run(60);
+        assert_eq!(said!(world, Record::Evicted { .. }).len(), 9);
+    }
+}
+
+#[test]
+fn report_names_the_budget_that_refused() {
+    let world = machine([pod("web").blocked()]).at(0, spot(120)).run(200);
+    assert_eq!(world.reports().next().unwrap().1.pods[0].refused_by.as_deref(), Some("budget shop/shut"));
+    assert_eq!(said!(world, Record::Refused { by, .. } if by.budget() == Some("shop/shut")), [0]);
+}
+
+#[test]
+fn sixteen_deletions_are_in_flight_at_most_and_failed_ones_are_tried_again() {
+    let machine = machine((0..40).map(|n| pod(&format!("web-{n}")).blocked()));
+    let world = machine.at(0, spot(120)).at(84, api_silent(3)).run(89);
+    assert_eq!(acted!(world, Action::Delete { .. }), [85; 16]);
+    let world = world.run(200);
+    assert!(world.troubled_by("cannot delete pods") && world.endings() == [(92, Outcome::Drained)]);
+}
+
+#[test]
+fn eviction_that_hangs_at_the_last_safe_moment_gets_one_second() {
+    let machine = machine([pod("job").labelled("job")]).rules(|rules| rules.wait_for_pods = selector("app=job"));
+    let world = machine.at(0, spot(120)).at(84, api_silent(2)).run(200);
+    assert_eq!(acted!(world, Action::Evict { .. } | Action::Delete { .. }), [85, 86]);
+}
+
+#[test]
+fn evictions_in_an_outage_back_off_to_twice_the_probe_interval() {
+    let machine = machine([pod("web")]).rules(|rules| rules.before_commands = secs(10)).at(0, maintenance());
+    let world = machine.at(1, Twist::Outage(Service::Kubernetes, Fault::Dropped, secs(999))).run(200);
+    let sent = acted!(world, Action::Evict { .. });
+    // Each takes five seconds to time out.
+    let pauses: Vec<u64> = sent.windows(2).map(|pair| pair[1] - pair[0] - 5).collect();
+    assert!(pauses[0] <= 1 && pauses[6..].iter().all(|pause| (7..=13).contains(pause)), "{pauses:?}");
+}
+
+#[test]
+fn pod_that_has_overrun_stays_so_when_the_drain_is_taken_up_again() {
+    let machine = machine([pod("slow").grace(600).takes(600)]).at(0, spot(120)).at(110, api_silent(99));
+    let world = machine.at(116, POWER_KEY).run(200);
+    assert_eq!(said!(world, Record::Overrun(_) | Record::Left(_)), [115]);
+}

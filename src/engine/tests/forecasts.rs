@@ -54,3 +54,9 @@ fn fate_names_the_reason() {
         assert_eq!(forecast(&workload, &rules(), Some(120)).fate, fate);
     }
 }
+
+#[test]
+fn wait_that_has_just_lapsed_and_grace_that_just_fits_are_not_mentioned() {
+    let forecast = forecast(&left_alone("job", 0).grace(115), &rules(), Some(120));
+    assert_eq!((forecast.fate, forecast.grace_cut_to), (Fate::Evicted, None));
+}

@@ -140,3 +140,44 @@ fn action_that_begins_after_the_target_state_is_still_completed() {
     assert!(matches!(world.completed(), Some(300..=313)));
     assert!(!world.troubled_by(""));
 }
+
+#[test]
+fn action_that_has_ended_or_never_begins_is_given_up() {
+    let mut world = hooked([pod("web").blocked()]).run(10);
+    world.machines[0].hooks[0].action = None;
+    let world = world.run(100);
+    assert!(acted!(world, Action::CallHook { .. }) == [0, 40] && world.troubled_by("cannot extend lifecycle hook"));
+
+    let world = machine([]).hook("drainlock", 120).at(0, target(TargetState::Terminated)).run(5000);
+    assert!(matches!(acted!(world, Action::CallHook { .. }).last(), Some(3900..=3913)));
+    assert!(world.troubled_by("cannot complete lifecycle hook"));
+}
+
+#[test]
+fn expiry_becomes_the_deadline_when_heartbeats_have_failed_for_half_the_timeout() {
+    let deadline = |second| {
+        let world = hooked([pod("web").blocked().grace(5)]).at(30, throttled(999)).run(second);
+        world.engine().standing(clock(second)).unwrap().report.deadline.unwrap().as_second() - date(0).as_second()
+    };
+    assert_eq!([59, 75].map(deadline), [3600, 120]);
+}
+
+#[test]
+fn short_hook_is_retried_every_few_seconds() {
+    let world = machine([pod("web").blocked()]).hook("drainlock", 30).at(0, TERMINATE).at(5, throttled(99)).run(29);
+    let calls = acted!(world, Action::CallHook { .. });
+    assert!(calls.len() >= 8 && calls[1..].windows(2).all(|pair| pair[1] - pair[0] <= 4), "{calls:?}");
+}
+
+#[test]
+fn further_notice_or_its_withdrawal_does_not_restart_max_wait() {
+    let machine = hooked([pod("web").blocked()]).rules(|rules| rules.max_wait = secs(200));
+    let machine = machine.at(30, REBALANCE).at(40, spot(900)).at(50, Twist::Sign(Sign::Spot(None)));
+    assert_eq!(machine.run(300).told("web"), Some((165, 30)));
+}
+
+#[test]
+fn without_a_hook_max_wait_does_not_end_the_wait_for_a_cluster() {
+    let machine = machine([pod("web")]).rules(|rules| rules.max_wait = secs(60));
+    assert_eq!(machine.at(0, api_silent(200)).at(0, TERMINATE).run(300).endings(), [(202, Outcome::Drained)]);
+}

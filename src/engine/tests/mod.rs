@@ -1,5 +1,6 @@
 //! The engine on a timeline: each test scripts a machine in the model, runs it, and reads what happened.
 
+mod by_hand;
 mod claims;
 mod contention;
 mod elections;
@@ -7,6 +8,7 @@ mod evictions;
 mod forecasts;
 mod formats;
 mod hooks;
+mod lines;
 mod model;
 mod modes;
 mod notices;

@@ -66,3 +66,9 @@ fn misspelt_mode_is_named_and_ignored() {
     assert!(world.troubled_by("drainlock/mode=obsrve") && world.troubled_by("`mode: off`"));
     assert_eq!(world.endings(), [(2, Outcome::Drained)]);
 }
+
+#[test]
+fn observe_names_the_pods_only_of_a_drain_that_would_begin() {
+    let cordon = machine([pod("web")]).rules(|rules| (rules.mode, rules.spot) = (Mode::Observe, Response::Cordon));
+    assert_eq!(said!(cordon.at(0, spot(120)).run(20), Record::WouldEvict(_)), NEVER);
+}

@@ -51,7 +51,7 @@ fn spot_deadline_is_the_earliest_named_whatever_the_wall_clock_does() {
 
 #[test]
 fn spot_time_that_is_past_or_unreadable_gives_30_seconds() {
-    for notice in [spot(-5), Twist::Sign(Sign::Spot(Some(Spot { action: "stop".into(), time: None })))] {
+    for notice in [spot(-5), spot(0), Twist::Sign(Sign::Spot(Some(Spot { action: "stop".into(), time: None })))] {
         let world = machine([pod("web")]).at(0, notice).at(1, Twist::Poll).run(60);
         assert_eq!(world.reports().next().unwrap().1.deadline, Some(date(30)));
     }
@@ -147,4 +147,45 @@ fn manual_drain_overrides_a_budget_only_with_a_deadline() {
         assert_eq!(world.told("web"), told);
         assert_eq!(world.node().claim(Claimant::Manual).unwrap().cause, "manual");
     }
+}
+
+/// A node that was drained for maintenance, and has since been uncordoned and given a pod.
+fn refilled() -> Machine {
+    machine([]).at(0, maintenance()).at(10, Twist::Cordon(false)).at(11, arrive(pod("web")))
+}
+
+#[test]
+fn drained_node_is_looked_at_again_when_its_machine_is_going() {
+    for notice in [spot(140), TERMINATE] {
+        assert_eq!(refilled().at(20, notice).run(60).told("web"), Some((20, 30)));
+    }
+}
+
+#[test]
+fn drained_node_is_not_looked_at_again_for_a_notice_that_asks_no_more() {
+    for response in [Response::Notify, Response::Drain] {
+        let machine = refilled().rules(|rules| rules.rebalance = response);
+        assert_eq!(machine.at(20, REBALANCE).at(30, Twist::Sign(Sign::Rebalance(None))).run(60).requests_since(1), 0);
+    }
+}
+
+#[test]
+fn cordoned_node_is_drained_for_a_stronger_notice() {
+    let machine = machine([pod("web")]).rules(|rules| rules.rebalance = Response::Cordon);
+    assert_eq!(machine.at(0, REBALANCE).at(5, maintenance()).run(60).told("web"), Some((5, 30)));
+}
+
+#[test]
+fn report_keeps_32_notices_of_a_source_that_flaps() {
+    let flap = |it: Machine, n: u64| it.at(2 * n, REBALANCE).at(2 * n + 1, Twist::Sign(Sign::Rebalance(None)));
+    let world = (1..40).fold(machine([pod("web").blocked()]).at(0, spot(120)), flap).run(200);
+    assert_eq!(world.reports().next().unwrap().1.notices.len(), 32);
+}
+
+#[test]
+fn other_event_is_announced_but_a_spot_notice_with_another_time_is_not() {
+    let Twist::Sign(Sign::Maintenance(mut events)) = maintenance() else { unreachable!() };
+    events[0].id = "event-2".into();
+    let machine = machine([]).at(0, maintenance()).at(5, Twist::Sign(Sign::Maintenance(events)));
+    assert_eq!(said!(machine.at(10, spot(130)).at(15, spot(125)).run(20), Record::Noticed { .. }), [0, 5, 10]);
 }

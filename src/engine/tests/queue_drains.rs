@@ -17,7 +17,7 @@ fn taints(world: &World) -> Vec<&str> {
 }
 
 fn progress(world: &World) -> (bool, Option<Vec<String>>) {
-    let progress = world.machines[0].daemon.engine.as_ref().unwrap().progress();
+    let progress = world.engine().progress();
     (progress.settled, progress.hooks)
 }
 
@@ -130,7 +130,19 @@ fn an_engine_is_finished_once_its_node_is_restored_or_has_gone() {
         [(1, [false; 2]), (5, [false; 2]), (29, [false, true]), (40, [false, true]), (99, [true; 2])]
     {
         world = world.run(second);
-        let engine = world.machines[0].daemon.engine.as_ref().unwrap();
+        let engine = world.engine();
         assert_eq!([false, true].map(|gone| engine.is_finished(gone)), expected, "at {second} s");
     }
+}
+
+#[test]
+fn an_empty_node_that_was_only_cordoned_gets_a_second_summary_when_it_is_drained() {
+    let world = queued([]).rules(|rules| rules.shutdown = Response::Cordon).at(0, POWER_KEY).at(9, spot(129)).run(20);
+    assert_eq!(world.endings(), [(0, Outcome::Cordoned), (9, Outcome::Drained)]);
+}
+
+#[test]
+fn a_second_message_during_the_drain_is_the_same_departure() {
+    let world = queued([pod("web").takes(20)]).hook("drainlock", 120).at(0, TERMINATE).at(9, TERMINATE).run(20);
+    assert_eq!(said!(world, Record::Noticed { .. }), [0]);
 }

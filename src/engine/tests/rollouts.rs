@@ -185,7 +185,7 @@ fn unreadable_namespace_is_named_and_not_waited_for() {
 /// How a rollout of one node ends, given what a real engine makes of the order to cordon `machine`.
 fn result_of_cordoning(machine: Machine) -> Option<Result<(), Stop>> {
     let world = machine.role(Role::Manual).at(0, manual(Response::Cordon, None)).run(20);
-    let engine = world.machines[0].daemon.engine.as_ref().unwrap();
+    let engine = world.engine();
     let records = world.records().map(|(_, record)| Input::Node("a1".into(), record.clone()));
     let mut rollout = Rollout::new(plan(), &rules(), vec![node("a1", &[])], t(0));
     rollout.step(clock(0), []);
@@ -204,4 +204,31 @@ fn node_deleted_before_or_while_it_is_cordoned_counts_as_done() {
 fn node_in_observe_mode_stops_it() {
     let observed = Some(Err(Stop::Observed("a1".into())));
     assert_eq!(result_of_cordoning(machine([]).label(Mode::LABEL, "observe")), observed);
+}
+
+#[test]
+fn no_turn_begins_until_the_replacements_can_be_seen() {
+    let mut rollout = Rollout::new(plan(), &rules(), vec![node("a1", &["web-1"])], t(0));
+    rollout.step(clock(0), []);
+    assert_eq!(rollout.step(clock(1), [rests("a1", true)]).actions, []);
+    assert_eq!(rollout.nodes().collect::<Vec<_>>(), [("a1", "a", NodeState::Cordoned)]);
+}
+
+#[test]
+fn pod_that_has_ended_or_is_stopping_is_no_replacement() {
+    for other in
+        [pod("web-3").with(|pod| pod.finished = true), pod("web-3").with(|pod| pod.terminating = Some(secs(9)))]
+    {
+        assert_eq!(halfway().step(clock(11), [appears(other)]).actions, []);
+    }
+}
+
+#[test]
+fn owner_that_has_recovered_is_not_waited_for_again() {
+    let nodes = vec![node("a1", &["web-1"]), node("a2", &[]), node("a3", &[])];
+    let (mut rollout, _) = begun(plan(), nodes);
+    rollout.step(clock(10), drained("a1", &["web-1"]));
+    assert_eq!(turns(&rollout.step(clock(11), [appears(pod("web-2"))])), ["a2"]);
+    rollout.step(clock(12), [appears(pod("web-2").with(|pod| pod.ready = false))]);
+    assert_eq!(turns(&rollout.step(clock(13), drained("a2", &[]))), ["a3"]);
 }

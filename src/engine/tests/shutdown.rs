@@ -152,3 +152,9 @@ fn pods_that_kubelet_killed_are_deleted_if_a_controller_would_replace_them() {
     assert_eq!(acted!(world, Action::Delete { pod, disrupt: false, .. } if pod.name == "db"), [3]);
     assert_eq!(world.endings(), [(3, Outcome::Drained)]);
 }
+
+#[test]
+fn drain_given_up_for_a_shutdown_goes_on_for_a_notice_with_no_deadline() {
+    let machine = machine([pod("web")]).at(0, api_silent(30)).at(0, maintenance()).at(0, reboot(300));
+    assert!(machine.at(17, shutdown(ShutdownSign::Cancelled)).run(200).told("web").is_some());
+}

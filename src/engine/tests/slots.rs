@@ -185,3 +185,19 @@ fn unreadable_limits_are_named_and_do_not_apply() {
     let fleet = Fleet::read(&data.map(|(key, value)| (key.to_owned(), value.to_owned())).into());
     assert_eq!((fleet.max_concurrent, fleet.max_zones, fleet.settle, fleet.faults.len()), (0, 2, secs(0), 3));
 }
+
+#[test]
+fn node_waits_20_seconds_at_most_to_learn_whether_a_hook_keeps_it_up() {
+    for (outage, told) in [(10, None), (99, Some((22, 30)))] {
+        let waiter = contender(2).at(1, Twist::Outage(Service::AutoScaling, Fault::Throttled, secs(outage)));
+        assert_eq!(limited(ONE, [stuck(0), waiter]).run(90).machines[1].told("web"), told);
+    }
+}
+
+#[test]
+fn waiter_that_cannot_reach_the_slots_drains_after_max_wait() {
+    let mut world = limited(ONE, [contender(0).rules(|rules| rules.max_wait = secs(60))]);
+    world.shared.slots = Err(Failure::Unavailable("busy".into()));
+    let world = world.run(99);
+    assert_eq!((said!(world, Record::OutOfPatience), world.endings()), (vec![60], vec![(80, Outcome::Drained)]));
+}

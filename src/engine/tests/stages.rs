@@ -97,3 +97,22 @@ fn claims_that_cannot_be_resolved_delay_the_eviction_by_a_second() {
     assert_eq!(acted!(world, Action::Evict { .. }), [5]);
     assert!(world.run(10).troubled_by("some volumes are not waited for"));
 }
+
+#[test]
+fn volume_is_waited_for_unless_a_running_pod_of_its_namespace_shares_it() {
+    let neighbour = |claim| pod("backup").of_daemon_set().volume(claim, 0);
+    let finished = Workload { exited: Some(t(0)), ..neighbour("data").with(|pod| pod.finished = true) };
+    for other in [neighbour("other"), finished, neighbour("data").with(|pod| pod.id.namespace = "bank".into())] {
+        let world = machine([pod("db").volume("data", 5), other]).at(0, maintenance()).run(9);
+        assert_eq!(acted!(world, Action::ResolveVolumes { claims, .. } if *claims == ["data"]), [0]);
+    }
+}
+
+#[test]
+fn volumes_that_are_not_waited_for_are_not_looked_up() {
+    let changes: [fn(&mut Rules); 2] = [|rules| rules.volume_timeout = secs(0), |rules| rules.mode = Mode::Teardown];
+    for change in changes {
+        let world = machine([pod("db").volume("data", 5)]).rules(change).at(0, maintenance()).run(9);
+        assert_eq!(acted!(world, Action::ResolveVolumes { .. }), NEVER);
+    }
+}

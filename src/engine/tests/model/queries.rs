@@ -1,7 +1,7 @@
 //! What tests ask of a world that has run. Times are whole seconds, rounded down.
 
 use super::{Entry, Machine, Service, World, t};
-use crate::engine::{Action, Hold, Moment, Node, Outcome, PodState, Record, Report};
+use crate::engine::{Action, Engine, Hold, Moment, Node, Outcome, PodState, Record, Report};
 
 /// The seconds at which the world saw an action that matches the pattern.
 macro_rules! acted {
@@ -51,6 +51,10 @@ impl World {
 
     pub fn node(&self) -> &Node {
         &self.machines[0].node
+    }
+
+    pub fn engine(&self) -> &Engine {
+        self.machines[0].daemon.engine.as_ref().expect("the daemon is down")
     }
 
     pub fn told(&self, name: &str) -> Option<(u64, u64)> {

@@ -1,0 +1,190 @@
+//! Orders of events that the model does not produce, or not on demand: they are fed to the engine one by one.
+
+use super::*;
+
+fn node(version: u32) -> Node {
+    Node { version: version.to_string(), ..Node::default() }
+}
+
+fn no_fleet() -> Event {
+    Event::Fleet(Err(Failure::NotFound))
+}
+
+fn listed(pods: &[Workload]) -> Event {
+    Event::Pods(Change::All(pods.iter().map(|it| it.pod.clone()).collect()))
+}
+
+fn sign(twist: Twist) -> Event {
+    let Twist::Sign(sign) = twist else { unreachable!() };
+    Event::Sign(sign)
+}
+
+/// At second 0 it has had the notice, and has heard nothing from the API server.
+fn noticed(notice: Twist) -> Engine {
+    let mut engine = Engine::manual(rules(), "boot", t(0), 0);
+    engine.step(clock(0), [sign(notice)]);
+    engine
+}
+
+fn patch_in(step: &Step) -> Option<&NodePatch> {
+    step.actions.iter().find_map(|action| if let Action::PatchNode(patch) = action { Some(patch) } else { None })
+}
+
+/// At second 0 it has cordoned the node, and sent the evictions.
+fn evicting(notice: Twist, pods: &[Workload]) -> Engine {
+    let mut engine = noticed(notice);
+    let step = engine.step(clock(0), [Event::NodeAnswer(Ok(node(1))), no_fleet(), listed(pods)]);
+    let claims = patch_in(&step).unwrap().annotations.iter().map(|(key, text)| (key.clone(), text.clone().unwrap()));
+    engine.step(clock(0), [Event::NodeAnswer(Ok(Node { unschedulable: true, claims: claims.collect(), ..node(2) }))]);
+    engine
+}
+
+fn refused(uid: &str, refusal: Refusal) -> Event {
+    Event::Evicted { uid: uid.into(), result: Err(refusal) }
+}
+
+fn budget(name: &str) -> Refusal {
+    Refusal::Budget(name.into())
+}
+
+fn evictions(step: &Step) -> usize {
+    step.actions.iter().filter(|action| matches!(action, Action::Evict { .. })).count()
+}
+
+fn state(engine: &Engine) -> PodState {
+    engine.standing(clock(0)).unwrap().report.pods[0].state
+}
+
+fn outcome(engine: &Engine) -> Option<Outcome> {
+    engine.standing(clock(0)).unwrap().report.outcome
+}
+
+fn our_hook() -> Event {
+    Event::HooksFound(Ok(vec![HookTerms { name: "drainlock".into(), heartbeat_seconds: 120, global_seconds: 12_000 }]))
+}
+
+#[test]
+fn fleets_mode_is_waited_for_two_seconds_or_half_a_second_before_a_near_deadline() {
+    for (notice, patience) in [(maintenance(), secs(2)), (spot(300), secs(2)), (spot(299), millis(500))] {
+        let step = noticed(notice).step(clock(0), [Event::NodeAnswer(Ok(node(1)))]);
+        assert_eq!((patch_in(&step), step.wake), (None, Some(t(0) + patience)));
+    }
+}
+
+#[test]
+fn node_whose_pods_cannot_be_listed_holds_its_hook_no_longer_than_max_wait() {
+    let mut engine = noticed(target(TargetState::Terminated));
+    engine.step(clock(0), [our_hook(), Event::NodeAnswer(Ok(node(1)))]);
+    engine.step(clock(HOUR), []);
+    assert_eq!(outcome(&engine), Some(Outcome::Unreachable));
+}
+
+#[test]
+fn hooks_are_found_once_and_only_the_first_heartbeat_is_stored_at_once() {
+    let mut engine = noticed(target(TargetState::Terminated));
+    assert_eq!([0, 1].map(|at| engine.step(clock(at), [our_hook()]).records.len()), [1, 0]);
+    let beat = || Event::HookAnswer { name: "drainlock".into(), call: HookCall::Heartbeat, result: Ok(()) };
+    assert_eq!([2, 3].map(|at| engine.step(clock(at), [beat()]).store_first), [true, false]);
+}
+
+#[test]
+fn only_the_first_refusal_and_the_first_forced_pod_are_stored_at_once() {
+    let mut engine = evicting(spot(120), &[pod("a"), pod("b")]);
+    assert_eq!(["a", "b"].map(|uid| engine.step(clock(1), [refused(uid, budget("x"))]).store_first), [true, false]);
+    engine.step(clock(85), []);
+    let deleted = |uid: &str| Event::Deleted { uid: uid.into(), result: Ok(Removal::Begun) };
+    assert_eq!(["a", "b"].map(|uid| engine.step(clock(85), [deleted(uid)]).store_first), [true, false]);
+}
+
+#[test]
+fn shutdown_that_is_called_off_and_begun_again_has_a_new_deadline() {
+    let mut engine = noticed(reboot(30));
+    engine.step(clock(10), [shutdown(ShutdownSign::Cancelled), reboot(30)].map(sign));
+    assert_eq!(engine.standing(clock(10)).unwrap().report.deadline, Some(date(40)));
+}
+
+#[test]
+fn first_conflict_is_retried_at_once_and_the_next_after_a_pause() {
+    let mut engine = noticed(maintenance());
+    let reads_at_once = [1, 2].map(|second| {
+        assert!(patch_in(&engine.step(clock(second), [Event::NodeAnswer(Ok(node(1))), no_fleet()])).is_some());
+        engine.step(clock(second), [Event::NodeAnswer(Err(Failure::Conflict))]).actions == [Action::ReadNode]
+    });
+    assert_eq!(reads_at_once, [true, false]);
+}
+
+#[test]
+fn watch_that_trails_the_cordon_does_not_bring_a_second_one() {
+    let mut engine = evicting(maintenance(), &[pod("web")]);
+    assert_eq!(
+        [1, 2].map(|version| patch_in(&engine.step(clock(1), [Event::Node(Ok(node(version)))])).is_some()),
+        [false, true]
+    );
+}
+
+#[test]
+fn restore_waits_for_the_request_that_it_could_overtake() {
+    let mut engine = noticed(maintenance());
+    engine.step(clock(0), [Event::NodeAnswer(Ok(node(1))), no_fleet()]);
+    assert_eq!(engine.step(clock(1), [sign(NO_MAINTENANCE)]).actions, [Action::Follow(false)]);
+    assert!(engine.may_have_claim());
+}
+
+#[test]
+fn new_list_removes_the_pods_that_it_lacks_and_no_others() {
+    let mut engine = evicting(maintenance(), &[pod("a"), pod("b")]);
+    engine.step(clock(1), [listed(&[pod("b")])]);
+    let states: Vec<_> = engine.standing(clock(1)).unwrap().report.pods.iter().map(|pod| pod.state).collect();
+    assert_eq!(states, [PodState::Gone, PodState::Pending]);
+}
+
+#[test]
+fn pod_that_someone_else_deletes_is_stopping_unless_it_had_ended() {
+    let deleted = || Event::Pods(Change::Put(pod("a").with(|pod| pod.terminating = Some(secs(30))).pod));
+    let finished = Event::Pods(Change::Put(pod("a").with(|pod| pod.finished = true).pod));
+    for (before, expected) in [(no_fleet(), PodState::Stopping), (finished, PodState::Gone)] {
+        let mut engine = evicting(maintenance(), &[pod("a"), pod("b")]);
+        engine.step(clock(1), [refused("a", budget("x")), before]);
+        engine.step(clock(2), [deleted()]);
+        assert_eq!(state(&engine), expected);
+    }
+}
+
+#[test]
+fn probe_that_meets_another_verdict_lets_the_next_pod_try_at_once() {
+    let outage = Refusal::Unavailable { why: "busy".into(), retry_after: None };
+    for (verdict, at_once) in [(budget("x"), 0), (budget("y"), 1), (outage, 0)] {
+        let mut engine = evicting(maintenance(), &[pod("a"), pod("b")]);
+        engine.step(clock(0), [refused("a", budget("x")), refused("b", budget("x"))]);
+        assert_eq!(evictions(&engine.step(clock(6), [])), 1);
+        assert_eq!(evictions(&engine.step(clock(6), [refused("a", verdict)])), at_once);
+        assert!(evictions(&engine.step(clock(12), [])) >= 1, "no cause is left without a probe");
+    }
+}
+
+#[test]
+fn ended_pod_that_kubelet_does_not_remove_is_deleted_every_five_seconds() {
+    let mut engine = evicting(maintenance(), &[pod("a")]);
+    let ended = pod("a").with(|pod| (pod.finished, pod.terminating) = (true, Some(secs(30))));
+    engine.step(clock(0), [Event::Pods(Change::Put(ended.pod))]);
+    let deletes = |second: &u64| {
+        let deletes = matches!(engine.step(clock(*second), []).actions[..], [Action::Delete { disrupt: false, .. }]);
+        engine.step(clock(*second), deletes.then(|| Event::Deleted { uid: "a".into(), result: Ok(Removal::Begun) }));
+        deletes
+    };
+    assert_eq!((1..12).filter(deletes).collect::<Vec<_>>(), [5, 10]);
+}
+
+#[test]
+fn verdict_on_a_pod_shows_that_the_api_server_answers() {
+    let outage = Refusal::Unavailable { why: "busy".into(), retry_after: None };
+    let deleted = Event::Deleted { uid: "a".into(), result: Ok(Removal::Begun) };
+    for (reply, expected) in
+        [(refused("a", budget("x")), None), (deleted, None), (refused("a", outage), Some(Outcome::Unreachable))]
+    {
+        let mut engine = evicting(POWER_KEY, &[pod("a")]);
+        engine.step(clock(10), [reply]);
+        engine.step(clock(20), []);
+        assert_eq!(outcome(&engine), expected);
+    }
+}
