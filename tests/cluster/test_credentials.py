@@ -1,6 +1,7 @@
 """The daemon works with whatever kubelet has, whenever kubelet gets it."""
 
 import json
+import time
 
 import pytest
 
@@ -87,3 +88,22 @@ def test_plugin_is_run_again_when_its_token_is_refused(instance, control_plane, 
     instance.assert_drains()
     assert "revoked-token" not in daemon.log
     assert control_plane.token(instance.node) not in daemon.log
+
+
+@pytest.mark.parametrize("then", ["exec sleep 60", "exit 1"], ids=["hangs", "fails"])
+def test_token_in_hand_serves_while_its_plugin_is_broken(instance, control_plane, tmp_path, then):
+    reply, runs = tmp_path / "reply", tmp_path / "runs"
+    reply.write_text(json.dumps({"status": {"token": control_plane.token(instance.node)}}))
+    script = f"echo >> {runs}; cat {reply} || {then}"
+    user = {"exec": {"command": "sh", "args": ["-c", script]}}
+    daemon = instance.start(kubeconfig=control_plane.kubeconfig(instance.node, user))
+    instance.wait_for_condition()
+
+    reply.unlink()
+    daemon.kubeconfig.touch()
+    began = time.time()
+
+    instance.assert_drains()
+    # A renewal that held the requests up would have made them time out.
+    assert "no answer within" not in daemon.log
+    assert 2 <= len(runs.read_text()) <= 2 + (time.time() - began) / 2

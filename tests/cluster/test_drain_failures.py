@@ -1,10 +1,14 @@
 """`drainlock drain`, when it refuses, fails or is interrupted."""
 
+import fcntl
+import os
 import signal
+import subprocess
 
 import pytest
 
 from testbed.node_group import OLD, one_per_node
+from testbed.waiting import PATIENCE, wait_until
 
 
 def test_group_with_no_spare_capacity_fails_and_leaves_its_nodes_schedulable(cluster, group):
@@ -189,3 +193,22 @@ def test_emergency_stop_ends_a_run_and_frees_its_slot(group, fleet):
     assert "is in observe mode" in drain.output
     assert group.marked(old) == []
     assert fleet.holders() == []
+
+
+def test_reader_that_has_stalled_does_not_keep_the_nodes_cordoned(group):
+    old = group.add_old("ab")
+    group.add_blocked_pod(old[0])
+    reader, writer = os.pipe()
+    os.write(writer, b"x" * fcntl.fcntl(writer, fcntl.F_GETPIPE_SZ))
+    command = group.operator.command("drain", OLD, "--timeout=4s")
+
+    drain = subprocess.Popen(command, env=group.operator.env, stdout=writer, stderr=writer)
+    try:
+        wait_until(lambda: group.cordoned(old) == old, PATIENCE, "the cordons")
+        wait_until(lambda: not group.marked(old), PATIENCE, "the nodes to be given back")
+        drain.terminate()
+        assert drain.wait(PATIENCE) == 1
+    finally:
+        drain.kill()
+        os.close(reader)
+        os.close(writer)

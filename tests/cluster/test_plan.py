@@ -47,3 +47,11 @@ def test_plan_without_a_kubeconfig_fails_with_advice(instance):
 
     assert result.returncode == 1
     assert "there is no kubeconfig; run as root on a node" in result.stderr
+
+
+def test_fleet_mode_that_cannot_be_read_is_warned_of(instance, api_proxy):
+    daemon = instance.install(kubeconfig=api_proxy.kubeconfig(instance.node))
+    for command in ("plan", "status"):
+        assert daemon.cli(command, "--node", instance.node).stderr == ""
+        api_proxy.once["/api/v1/namespaces/kube-system/configmaps/drainlock-fleet"] = (503, "busy")
+        assert "may set another mode: busy" in daemon.cli(command, "--node", instance.node).stderr
