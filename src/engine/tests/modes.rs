@@ -72,3 +72,8 @@ fn observe_names_the_pods_only_of_a_drain_that_would_begin() {
     let cordon = machine([pod("web")]).rules(|rules| (rules.mode, rules.spot) = (Mode::Observe, Response::Cordon));
     assert_eq!(said!(cordon.at(0, spot(120)).run(20), Record::WouldEvict(_)), NEVER);
 }
+
+#[test]
+fn mode_that_is_set_twice_is_put_down_to_the_nearest_place() {
+    assert_eq!(Mode::Observe.in_force(Some(Mode::Observe), Some(Mode::Observe)), (Mode::Observe, "the settings"));
+}

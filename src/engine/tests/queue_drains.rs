@@ -146,3 +146,10 @@ fn a_second_message_during_the_drain_is_the_same_departure() {
     let world = queued([pod("web").takes(20)]).hook("drainlock", 120).at(0, TERMINATE).at(9, TERMINATE).run(20);
     assert_eq!(said!(world, Record::Noticed { .. }), [0]);
 }
+
+#[test]
+fn only_a_stop_waits_for_a_daemon_to_claim_its_node() {
+    let protection = Some(Condition { protected: true, reason: String::new(), message: String::new() });
+    let machine = queued([pod("web")]).with(|it| it.node.protection = protection).at(0, Twist::Ready(true));
+    assert_eq!(machine.at(1, spot(121)).run(20).told("web"), Some((1, 30)));
+}

@@ -83,3 +83,21 @@ fn notice_of_a_source_that_is_now_ignored_is_dropped() {
     world.machines[0].rules.maintenance = Response::Ignore;
     assert_eq!(said!(world.run(60), Record::Restored { .. }), [31]);
 }
+
+#[test]
+fn stop_of_the_unit_is_carried_on_after_a_restart_if_it_is_seen_again() {
+    let machine = machine([pod("web").blocked()]).at(0, shutdown(ShutdownSign::UnitStop { allowed: secs(120) }));
+    assert_eq!(machine.at(10, RESTART).run(200).told("web"), Some((85, 30)));
+}
+
+#[test]
+fn only_a_press_takes_a_shutdown_over_from_logind() {
+    let stored = |then| {
+        let world = machine([pod("web").blocked()]).at(0, reboot(300)).at(5, then).run(9);
+        serde_json::to_value(world.engine().memory()).unwrap()["shutdown"]["layer"].clone()
+    };
+    assert_eq!(
+        [shutdown(ShutdownSign::UnitStop { allowed: secs(120) }), POWER_KEY].map(stored),
+        ["logind", "power_key"]
+    );
+}

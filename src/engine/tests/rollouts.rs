@@ -232,3 +232,17 @@ fn owner_that_has_recovered_is_not_waited_for_again() {
     rollout.step(clock(12), [appears(pod("web-2").with(|pod| pod.ready = false))]);
     assert_eq!(turns(&rollout.step(clock(13), drained("a2", &[]))), ["a3"]);
 }
+
+#[test]
+fn next_turn_waits_until_the_last_node_has_left_the_fleets_line() {
+    let (mut rollout, _) = begun(plan(), vec![node("a1", &[]), node("a2", &[])]);
+    assert_eq!(rollout.step(clock(5), [ended("a1", Outcome::Drained)]).actions, []);
+    assert_eq!(turns(&rollout.step(clock(6), [rests("a1", true)])), ["a2"]);
+}
+
+#[test]
+fn later_turns_do_not_wait_for_an_older_pod_that_is_starting() {
+    let (mut rollout, _) = begun(plan(), vec![node("a1", &[]), node("a2", &["web-1"])]);
+    let starting = appears(pod("web-2").with(|pod| (pod.ready, pod.created) = (false, Some(date(0)))));
+    assert_eq!(turns(&rollout.step(clock(5), drained("a1", &[]).into_iter().chain([starting]))), ["a2"]);
+}

@@ -116,3 +116,8 @@ fn volumes_that_are_not_waited_for_are_not_looked_up() {
         assert_eq!(acted!(world, Action::ResolveVolumes { .. }), NEVER);
     }
 }
+
+#[test]
+fn node_without_volumes_says_nothing_of_them() {
+    assert_eq!(said!(machine([pod("web")]).at(0, maintenance()).run(9), Record::VolumesDetached(_)), NEVER);
+}

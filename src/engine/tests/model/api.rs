@@ -9,7 +9,7 @@ fn bump(version: &mut String) {
     *version = (version.parse::<u64>().unwrap() + 1).to_string();
 }
 
-fn merge(map: &mut BTreeMap<String, String>, changes: &BTreeMap<String, Option<String>>) {
+pub fn merge(map: &mut BTreeMap<String, String>, changes: &BTreeMap<String, Option<String>>) {
     for (key, value) in changes {
         match value {
             Some(value) => map.insert(key.clone(), value.clone()),

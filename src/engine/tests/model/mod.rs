@@ -15,6 +15,7 @@ use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
 
+pub use api::merge;
 pub use daemon::Crash;
 pub use faults::{Fault, Service};
 pub use machine::{Machine, Role, machine, rules};

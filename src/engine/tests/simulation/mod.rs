@@ -57,14 +57,21 @@ fn number(variable: &str) -> Option<u64> {
     std::env::var(variable).ok().map(|text| text.parse().unwrap_or_else(|_| panic!("{variable} must be a number")))
 }
 
+/// The least of `count` seeds to fail, with each core stopping at its tenth.
+fn first_to_fail(count: u64) -> Option<u64> {
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    let share = move |core| {
+        let failures = (core..count).step_by(cores).filter_map(|seed| Some((seed, replay(seed, false).0?))).take(10);
+        failures.inspect(|(seed, failure)| println!("seed {seed}: {failure}")).map(|(seed, _)| seed).min()
+    };
+    let threads: Vec<_> = (0..cores as u64).map(|core| std::thread::spawn(move || share(core))).collect();
+    threads.into_iter().filter_map(|thread| thread.join().unwrap()).min()
+}
+
 #[test]
 fn random_histories_keep_the_promises() {
     let count = number("DRAINLOCK_HISTORIES").unwrap_or(HISTORIES);
-    let first_to_fail = || {
-        let failures = (0..count).filter_map(|seed| Some((seed, replay(seed, false).0?))).take(20);
-        failures.inspect(|(seed, failure)| println!("seed {seed}: {failure}")).map(|(seed, _)| seed).min()
-    };
-    let Some(seed) = number("DRAINLOCK_SEED").or_else(first_to_fail) else { return };
+    let Some(seed) = number("DRAINLOCK_SEED").or_else(|| first_to_fail(count)) else { return };
     let (failure, world) = replay(seed, true);
     for machine in &world.machines {
         println!("{}: {:?}", machine.node.name, machine.rules);
