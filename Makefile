@@ -10,9 +10,10 @@ GENERATOR = $(BINARY)
 SYSTEMD = $(DESTDIR)$(PREFIX)/lib/systemd
 SHARE = $(DESTDIR)$(PREFIX)/share
 VENV = .cache/venv/bin
+RELEASE_BINARY = $(abspath $(or $(DRAINLOCK_BINARY),target/release/drainlock))
 PYTEST = scripts/isolated pytest $(PYTEST_FLAGS)
 
-.PHONY: build install dist test test-dist quick faults simulate mutants lint bench demo setup setup-core node-image debug-binary
+.PHONY: build install dist test test-dist quick faults simulate mutants lint bench demo setup setup-core node-image debug-binary release-binary
 
 build:
 	cargo build --release --locked
@@ -58,12 +59,13 @@ quick: setup debug-binary
 	cargo test --locked
 	$(PYTEST) tests/cluster
 
-faults: debug-binary
+# On a release build: under emulation, the debug one takes seconds to start.
+faults: setup-core release-binary
 	@scripts/setup-node-image bookworm trixie
-	$(PYTEST) tests/faults
+	DRAINLOCK_BINARY=$(RELEASE_BINARY) $(PYTEST) tests/faults
 
 simulate:
-	DRAINLOCK_HISTORIES=1000000 cargo test --release --locked simulation
+	DRAINLOCK_HISTORIES=1000000 cargo test --manifest-path "$$(scripts/engine-crate)/Cargo.toml" --release simulation
 
 mutants:
 	scripts/mutants
@@ -78,11 +80,9 @@ lint: setup
 	$(VENV)/ruff format --check
 	$(VENV)/mypy
 
-bench: setup
+bench: setup release-binary
 	@scripts/setup-packages bench
-	$(if $(DRAINLOCK_BINARY),,cargo build --release --locked)
-	cd tests && DRAINLOCK_BINARY=$(abspath $(or $(DRAINLOCK_BINARY),target/release/drainlock)) \
-	    ../scripts/isolated python -m bench
+	cd tests && DRAINLOCK_BINARY=$(RELEASE_BINARY) ../scripts/isolated python -m bench
 
 demo: node-image debug-binary
 	PYTHONPATH=tests scripts/isolated python -m demo
@@ -98,3 +98,6 @@ node-image: setup-core
 
 debug-binary: setup-core
 	$(if $(DRAINLOCK_BINARY),,cargo build --locked)
+
+release-binary:
+	$(if $(DRAINLOCK_BINARY),,cargo build --release --locked)
