@@ -10,6 +10,8 @@ use super::{Action, Call, Claim, Claimant, Failure, Node, NodePatch, Record, Ste
 const PING_RETRY: Duration = secs(1);
 const CLAIM_RETRY: Duration = secs(5);
 const RESTORE_RETRY: Duration = secs(15);
+/// Kubelet and the controllers write the Node too, most of all as it goes down. So many are no reason to slow down.
+const USUAL_CONFLICTS: u32 = 3;
 
 #[derive(Debug)]
 pub struct Marks {
@@ -80,8 +82,7 @@ impl Marks {
                 self.report(step, &patch, node);
             }
             (Ok(_), None) => self.call.answered(),
-            // Kubelet writes the Node too, so one conflict is no reason to slow down.
-            (Err(Failure::Conflict), _) if self.call.failures() == 0 => self.call.retry_at(step.now),
+            (Err(Failure::Conflict), _) if self.call.failures() < USUAL_CONFLICTS => self.call.retry_at(step.now),
             (Err(Failure::NoKubeconfig), _) => self.call.failed(step, secs(2)),
             (Err(_), _) => self.call.failed(step, self.retry),
         }

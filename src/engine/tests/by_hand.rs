@@ -104,13 +104,13 @@ fn shutdown_that_is_called_off_and_begun_again_has_a_new_deadline() {
 }
 
 #[test]
-fn first_conflict_is_retried_at_once_and_the_next_after_a_pause() {
+fn three_conflicts_are_retried_at_once_and_the_next_after_a_pause() {
     let mut engine = noticed(maintenance());
-    let reads_at_once = [1, 2].map(|second| {
+    let reads_at_once = [1, 2, 3, 4].map(|second| {
         assert!(patch_in(&engine.step(clock(second), [Event::NodeAnswer(Ok(node(1))), no_fleet()])).is_some());
         engine.step(clock(second), [Event::NodeAnswer(Err(Failure::Conflict))]).actions == [Action::ReadNode]
     });
-    assert_eq!(reads_at_once, [true, false]);
+    assert_eq!(reads_at_once, [true, true, true, false]);
 }
 
 #[test]
