@@ -51,6 +51,8 @@ struct Talk {
     call: Call,
     /// The place that we have if the write in flight succeeds.
     written: Option<Option<Place>>,
+    /// The slot may be another's already, even if the write that gave it up seems to have failed.
+    leaving: bool,
     watching: bool,
     next_read: Option<Moment>,
     renewed: Option<Moment>,
@@ -63,7 +65,7 @@ struct Talk {
 
 impl Slot {
     pub fn is_granted(&self) -> bool {
-        self.talk.unusable || self.place.as_ref().is_some_and(|place| place.ticket.is_none())
+        self.talk.unusable || (!self.talk.leaving && self.place.as_ref().is_some_and(|place| place.ticket.is_none()))
     }
 
     pub fn is_out(&self) -> bool {
@@ -105,7 +107,7 @@ impl Slot {
         match (result, talk.written.take()) {
             (Ok(slots), Some(place)) => {
                 talk.call.succeeded();
-                talk.renewed = Some(step.now);
+                (talk.renewed, talk.leaving) = (Some(step.now), false);
                 step.store_first |= self.place != place;
                 self.place = place;
                 self.see(slots);
@@ -185,6 +187,7 @@ impl Slot {
             keys.extend(idle.map(|(key, _)| (key.clone(), None)));
         }
         keys.insert(key.to_owned(), line.write());
+        self.talk.leaving |= place.is_none();
         self.talk.written = Some(place);
         step.act(Action::WriteSlots { version: view.version.clone(), keys });
     }

@@ -193,6 +193,27 @@ fn leaving_is_given_up_after_six_failures() {
     assert_eq!((1..20).find(is_out_after), Some(6));
 }
 
+#[test]
+fn slot_that_is_being_given_up_does_not_serve_the_next_incident() {
+    let mut holder = Contender::new(limits(1, 0), &line(0, 0));
+    holder.settle(t(0));
+    holder.want = Want::Nothing;
+    assert!(matches!(holder.step(t(1), None).actions[..], [Action::ReadSlots]));
+    let leaves = holder.step(t(1), Some(Ok(holder.stored.clone())));
+    assert!(matches!(leaves.actions[..], [Action::WriteSlots { .. }]) && !holder.slot.is_granted());
+
+    // The write took effect, its reply was lost, and another node has the slot.
+    (holder.want, holder.stored) = (Want::Turn, Contender::new(limits(1, 0), &line(1, 0)).stored);
+    holder.step(t(2), Some(Err(Failure::Unavailable("timed out".into()))));
+    holder.settle(t(20));
+    assert_eq!((holder.slot.is_granted(), holder.line().holders.len(), holder.line().next), (false, 1, 1));
+
+    holder.stored.data.insert("cluster".into(), line(0, 1).to_string());
+    holder.slot.watched(Ok(holder.stored.clone()));
+    holder.settle(t(21));
+    assert!(holder.slot.is_granted());
+}
+
 fn may_go(waiter: &mut Waiter, second: u64, line: &mut Line, fleet: &Fleet, ticket: u64, zone: &str) -> bool {
     waiter.may_go(&mut Step::new(clock(second), 0), line, fleet, ticket, zone)
 }
