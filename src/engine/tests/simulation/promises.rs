@@ -48,7 +48,9 @@ pub fn nothing_is_overdue(witness: &Witness, machine: &Machine, now: Moment, fin
         let rules = &machine.rules;
         let idles = (rules.before_commands + rules.after_commands + rules.load_balancer_delay).is_zero();
         let nothing_there = idles && (machine.pods.is_empty() || machine.absent == Some(Failure::NoKubeconfig));
-        let due = shutdown.since.max(witness.excused).max(witness.stirred) + LAST_WORDS + AT_ONCE;
+        // A notice that joins has its own report to send, and perhaps a hook to complete.
+        let joined = witness.live.values().map(|heard| heard.since).max().unwrap_or_default();
+        let due = joined.max(witness.excused).max(witness.stirred) + LAST_WORDS + AT_ONCE;
         promise!(1, !nothing_there || now <= due, "the machine is held with nothing to drain");
         if let Some((from, until)) = witness.silence {
             // A late reply can still arrive some seconds into the silence.
