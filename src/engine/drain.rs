@@ -216,7 +216,7 @@ impl Drain {
 
     /// `None` until one place says `observe`, or every place has been heard or has had its chance.
     fn learn_mode(&mut self, step: &mut Step, cx: &Context) -> Option<Mode> {
-        if cx.marks.current().is_some() || (cx.marks.absent().is_some() && self.stage > Stage::Cordon) {
+        if cx.marks.has_seen() || (cx.marks.absent().is_some() && self.stage > Stage::Cordon) {
             self.sighted.get_or_insert(step.now);
         }
         let label = cx.marks.last_seen().filter(|_| self.sighted.is_some()).and_then(Node::mode);

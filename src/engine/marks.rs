@@ -19,6 +19,8 @@ pub struct Marks {
     /// The last that was seen of the Node; too old to patch from unless `fresh`.
     node: Option<Node>,
     fresh: bool,
+    /// It has been seen since it was last forgotten, though a conflict may have outdated it.
+    seen: bool,
     /// There is no Node, or no way to ask for it.
     absent: Option<Failure>,
     call: Call,
@@ -32,7 +34,7 @@ pub struct Marks {
 impl Marks {
     pub fn new(claimant: Claimant, dirty: bool) -> Marks {
         let (call, retry) = (Call::default(), CLAIM_RETRY);
-        Marks { claimant, node: None, fresh: false, absent: None, call, sent: None, retry, dirty }
+        Marks { claimant, node: None, fresh: false, seen: false, absent: None, call, sent: None, retry, dirty }
     }
 
     pub fn last_seen(&self) -> Option<&Node> {
@@ -41,6 +43,10 @@ impl Marks {
 
     pub fn current(&self) -> Option<&Node> {
         self.node.as_ref().filter(|_| self.fresh)
+    }
+
+    pub fn has_seen(&self) -> bool {
+        self.seen
     }
 
     pub fn absent(&self) -> Option<&Failure> {
@@ -57,7 +63,7 @@ impl Marks {
 
     /// What was learnt while nobody followed the Node may no longer hold.
     pub fn forget(&mut self) {
-        (self.fresh, self.absent) = (false, None);
+        (self.fresh, self.seen, self.absent) = (false, false, None);
         if !self.call.in_flight() {
             self.call.succeeded();
         }
@@ -66,9 +72,9 @@ impl Marks {
     pub fn see(&mut self, result: Result<Node, Failure>) {
         match result {
             Ok(node) if self.current().is_some_and(|known| is_older(&node.version, &known.version)) => {}
-            Ok(node) => (self.node, self.fresh, self.absent) = (Some(node), true, None),
+            Ok(node) => (self.node, self.fresh, self.seen, self.absent) = (Some(node), true, true, None),
             Err(failure @ (Failure::NotFound | Failure::NoKubeconfig)) => {
-                (self.fresh, self.absent) = (false, Some(failure))
+                (self.fresh, self.seen, self.absent) = (false, false, Some(failure))
             }
             Err(_) => {}
         }

@@ -114,6 +114,13 @@ fn three_conflicts_are_retried_at_once_and_the_next_after_a_pause() {
 }
 
 #[test]
+fn conflict_that_comes_with_the_first_sight_of_the_node_does_not_stall_the_drain() {
+    let mut engine = noticed(reboot(30));
+    let step = engine.step(clock(1), [Event::Node(Ok(node(4))), no_fleet(), Event::NodeAnswer(Err(Failure::Conflict))]);
+    assert_eq!(step.actions, [Action::ReadNode]);
+}
+
+#[test]
 fn watch_that_trails_the_cordon_does_not_bring_a_second_one() {
     let mut engine = evicting(maintenance(), &[pod("web")]);
     assert_eq!(
