@@ -291,7 +291,7 @@ impl Drain {
             LoadBalancers::Leave => false,
             LoadBalancers::Before => self.stage > Stage::Slot,
             LoadBalancers::After => {
-                let in_time = cx.schedule.last_safe_moment(cx.rules.load_balancer_delay.max(secs(1)));
+                let in_time = cx.schedule.last_safe_moment(cx.rules.load_balancer_delay);
                 self.stage > Stage::Evict || (self.stage > Stage::Slot && step.reached(in_time))
             }
         }

@@ -68,8 +68,9 @@ impl Schedule {
     }
 
     /// The latest start for something that takes `reserve`, which gets half the window at most.
+    /// Even a pod with no grace gets a second, or its moment would come as the drain is given up.
     pub fn last_safe_moment(&self, reserve: Duration) -> Option<Moment> {
-        self.unheld.or(self.earliest(|length| reserve.min(length / 2)))
+        self.unheld.or(self.earliest(|length| reserve.max(secs(1)).min(length / 2)))
     }
 
     /// Whole seconds and never zero, which would remove the object of a running pod.

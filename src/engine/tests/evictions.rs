@@ -264,3 +264,8 @@ fn pod_that_has_overrun_stays_so_when_the_drain_is_taken_up_again() {
     let world = machine.at(116, POWER_KEY).run(200);
     assert_eq!(said!(world, Record::Overrun(_) | Record::Left(_)), [115]);
 }
+
+#[test]
+fn blocked_pod_with_no_grace_is_deleted_a_second_before_the_end() {
+    assert_eq!(machine([pod("web").grace(0).blocked()]).at(0, spot(120)).run(120).told("web"), Some((114, 1)));
+}

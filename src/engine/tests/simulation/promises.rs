@@ -32,6 +32,10 @@ fn to_drain(machine: &Machine, by: Moment) -> impl Iterator<Item = &Workload> {
     })
 }
 
+fn reserve(workload: &Workload) -> Duration {
+    workload.pod.grace.max(secs(1))
+}
+
 /// Whether nothing in the node's circumstances lets it off draining.
 fn must_drain(witness: &Witness, machine: &Machine) -> bool {
     witness.strongest() == Response::Drain && machine.absent.is_none() && !witness.modes.contains(&Mode::Observe)
@@ -80,7 +84,7 @@ fn pods_are_warned(witness: &Witness, machine: &Machine, now: Moment) -> Result<
     for workload in to_drain(machine, if witness.following { now } else { first }).filter(|it| it.told.is_none()) {
         let guarded = workload.budget.is_some() || workload.refusal.is_some() || troubled;
         let last_safe_moment =
-            witness.unheld(machine).or(witness.before_end(&machine.rules, workload.pod.grace)).unwrap_or(end);
+            witness.unheld(machine).or(witness.before_end(&machine.rules, reserve(workload))).unwrap_or(end);
         let due = last_safe_moment.max(since).max(witness.excused).max(workload.arrived.unwrap_or_default()) + AT_ONCE;
         let spared = guarded && machine.rules.at_deadline == AtDeadline::Leave;
         promise!(3, spared || now <= due || due >= end, "{} is past its last safe moment, unwarned", workload.pod.id);
@@ -199,7 +203,7 @@ fn removal_is_allowed(
     }
     let has_come = |reserve| witness.earliest_before_end(machine, now, reserve).is_some_and(|at| at <= now);
     let overrides =
-        rules.at_deadline == AtDeadline::Delete && (has_come(workload.pod.grace) || witness.unheld(machine).is_some());
+        rules.at_deadline == AtDeadline::Delete && (has_come(reserve(workload)) || witness.unheld(machine).is_some());
     promise!(2, !forced || overrides || witness.modes.contains(&Mode::Teardown), "{pod} is deleted too soon");
     let left = |end: Moment| end.since(now);
     let least = witness.earliest_before_end(machine, now, Duration::ZERO).map_or(Duration::MAX, left);
