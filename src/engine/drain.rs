@@ -169,7 +169,8 @@ impl Drain {
             self.takes_slot = false;
             step.record(Record::LeftToDaemon);
         }
-        let occupied = !self.pods.are_listed() || self.pods.to_drain(cx.rules).next().is_some();
+        let known = self.learn_mode(step, cx).is_some() && self.pods.are_listed();
+        let occupied = !known || self.pods.to_drain(cx.rules).next().is_some();
         let emptied = if occupied { Moment::NEVER } else { self.delegated.unwrap_or(step.now).min(step.now) };
         self.delegated = Some(emptied);
         let last_stages = cx.rules.load_balancer_delay + cx.rules.volume_timeout + cx.rules.after_commands;

@@ -10,7 +10,7 @@ use serde_json::Value;
 pub use news::{HookNews, News, Tidings, What};
 
 use super::marks::Marks;
-use super::{Claimant, Engine, Incident, Memory, Mode, Moment, Rules, Step};
+use super::{Claimant, Engine, Incident, Memory, Mode, Moment, Node, Rules, Step};
 
 impl Engine {
     /// `memory` is what the Node keeps, and `claimed` whether it has the queue's claim.
@@ -43,7 +43,9 @@ impl Engine {
     pub(super) fn mark_out_of_service(&mut self, step: &mut Step) {
         let is_off = self.rules.out_of_service_taint
             && self.memory.tidings.as_ref().is_some_and(|tidings| tidings.is_off(&self.memory.notices));
-        let drained = |incident: &&Incident| incident.has_drained() && incident.drain.mode != Mode::Observe;
+        // A drain that was over at once has not learnt its mode.
+        let (mode, _) = self.rules.mode.in_force(self.marks.last_seen().and_then(Node::mode), None);
+        let drained = |incident: &&Incident| incident.has_drained() && incident.drain.mode.max(mode) != Mode::Observe;
         if let Some(incident) = self.memory.incident.as_ref().filter(|_| is_off).filter(drained) {
             let claim = incident.claim(&self.rules, "").out_of_service();
             self.marks.claim(step, &claim, false);

@@ -99,6 +99,18 @@ fn out_of_service_is_only_for_a_drained_node_where_it_is_asked_for() {
 }
 
 #[test]
+fn observe_sets_no_taint_though_the_drain_was_left_to_a_daemon_or_had_no_time() {
+    let delegated = || beside_a_daemon([]).at(1, OFF);
+    let late = || queued([]).rules(|rules| rules.shutdown = Response::Notify).at(1, OFF).at(200, spot(320));
+    for machine in [delegated, late] {
+        let machine = || machine().rules(|rules| rules.out_of_service_taint = true);
+        let observing = [machine().rules(|rules| rules.mode = Mode::Observe), machine().label(Mode::LABEL, "observe")];
+        assert_eq!(observing.map(|machine| acted!(machine.run(210), Action::PatchNode(_)).len()), [0, 0]);
+        assert_eq!(taints(&machine().run(210)).len(), 1);
+    }
+}
+
+#[test]
 fn a_drain_that_a_daemon_has_claimed_is_left_to_it_until_the_pods_have_gone_or_the_time_is_up() {
     for (finishes, ends) in [(30, 30), (999, 116)] {
         let world = beside_a_daemon([pod("web")]).at(1, spot(121)).at(finishes, Twist::Finish("web".into())).run(200);
