@@ -294,7 +294,8 @@ impl Engine {
         let may_go = incident.as_mut().is_some_and(|incident| incident.advance(step, &mut around));
         let want = incident.as_ref().map(Incident::slot_wanted).unwrap_or_default();
         let before = (slot.is_granted(), slot.is_out());
-        slot.advance(step, want, fleet.zip(self.marks.last_seen()));
+        let deleted = self.marks.absent().and_then(|_| slot.remembered_node());
+        slot.advance(step, want, fleet.zip(self.marks.last_seen().or(deleted.as_ref())));
         // The incident has had its pass, and needs another if it was waiting for this.
         if (slot.is_granted() && !before.0) || (slot.is_out() && !before.1) {
             step.reached(step.now + Duration::from_millis(1));

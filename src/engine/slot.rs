@@ -80,6 +80,11 @@ impl Slot {
         self.talk.waits_for.as_deref().unwrap_or_default()
     }
 
+    /// What is remembered of the Node, for a restart that finds it deleted: the drain goes on, and so must its slot.
+    pub fn remembered_node(&self) -> Option<Node> {
+        self.place.as_ref().map(|place| Node { name: place.node.clone(), ..Node::default() })
+    }
+
     pub fn watched(&mut self, result: Result<ConfigMap, Failure>) {
         match result {
             Ok(slots) => self.see(slots),

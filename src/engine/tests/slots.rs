@@ -115,6 +115,12 @@ fn restart_keeps_the_slot_and_the_place_in_line() {
 }
 
 #[test]
+fn holder_that_restarts_after_its_node_was_deleted_keeps_the_slot() {
+    let holder = stuck(0).at(5, Twist::DeleteNode).at(8, RESTART);
+    assert_eq!(turns(&limited(ONE, [holder, contender(2)]).run(250)), NEVER);
+}
+
+#[test]
 fn withdrawn_waiter_gives_up_its_place() {
     let leaver = machine([pod("web")]).at(2, maintenance()).at(8, NO_MAINTENANCE);
     assert_eq!(turns(&limited(ONE, [contender(0), leaver, contender(4)]).run(200)), [0, 20]);
