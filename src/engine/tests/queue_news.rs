@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use serde_json::Value;
 
 use super::*;
-use crate::engine::queue::{HookNews, News, What};
+use crate::engine::queue::{HookNews, What};
 use crate::testing::sample_clock;
 
 fn engine(memory: Memory) -> Engine {
