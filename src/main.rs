@@ -1,6 +1,7 @@
 //! Drains a Kubernetes node on EC2 before the machine goes away. docs/architecture.md is the map.
 
 mod aws;
+mod backoff;
 mod cli;
 mod cluster;
 mod config;

@@ -7,7 +7,8 @@ use serde_json::json;
 
 use super::targets::Targets;
 use super::{Verdict, output};
-use crate::cluster::{Backoff, NodeApi};
+use crate::backoff::Backoff;
+use crate::cluster::NodeApi;
 use crate::context::Context;
 use crate::engine::{Claimant, Failure, Node, secs};
 use crate::report::status;

@@ -9,12 +9,13 @@ use serde::Deserialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
 use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt};
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, timeout};
 use tokio_util::io::StreamReader;
 
 use super::node::NODES;
 use super::objects::{Metadata, Object};
 use super::{Cluster, LIST_TIMEOUT, Request, USUAL_TIMEOUT, bounded, collect, failure};
+use crate::backoff::Backoff;
 use crate::engine::{Change, Failure, secs};
 
 /// The API server sends a bookmark each minute, so longer silence means a dead connection.
@@ -23,7 +24,6 @@ const SILENCE: Duration = secs(75);
 const LARGEST_OBJECT: u64 = 8 << 20;
 const PAGE: usize = 250;
 const MOST_PAGES: usize = 400;
-const FIRST_PAUSE: Duration = Duration::from_millis(250);
 const LONGEST_PAUSE: Duration = secs(5);
 const DENIED_PAUSE: Duration = secs(60);
 
@@ -84,20 +84,6 @@ pub fn single<T>(change: Change<T>) -> Result<T, Failure> {
     }
 }
 
-/// Slows down after each failure, and never in step with the rest of a fleet.
-pub struct Backoff(Duration);
-
-impl Backoff {
-    pub fn new() -> Backoff {
-        Backoff(FIRST_PAUSE)
-    }
-
-    pub async fn pause(&mut self, longest: Duration) {
-        sleep(self.0.min(longest).mul_f64(0.7 + 0.6 * fastrand::f64())).await;
-        self.0 = (self.0 * 2).min(longest);
-    }
-}
-
 impl Cluster {
     pub(super) async fn list<T: Object>(&self, collection: &Collection) -> Result<(Vec<T::Seen>, String), Failure> {
         let (mut objects, mut next) = (Vec::new(), String::new());
@@ -130,7 +116,8 @@ impl Cluster {
                 tell(Change::Failed(failure));
             }
             if denied {
-                (version, backoff) = (None, Backoff(backoff.0.max(secs(10))));
+                version = None;
+                backoff.slow_to(secs(10));
             }
             backoff.pause(if denied { DENIED_PAUSE } else { LONGEST_PAUSE }).await;
         }

@@ -27,7 +27,6 @@ use tokio::sync::Semaphore;
 
 pub use credentials::{Credentials, Identity};
 pub use fleet::{FLEET, SLOTS};
-pub use follow::Backoff;
 pub use lease::Lease;
 pub use members::MEMORY_ANNOTATION;
 pub use node::NodeApi;

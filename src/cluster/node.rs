@@ -5,9 +5,10 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 use tokio::sync::OnceCell;
 
-use super::follow::{Backoff, Collection, single};
+use super::follow::{Collection, single};
 use super::objects::{NodeObject, Object, PodObject};
 use super::{Cluster, Request, now};
+use crate::backoff::Backoff;
 use crate::engine::{Change, Condition, Failure, Node, NodePatch, Owner, Pod, secs};
 use crate::host::variable;
 

@@ -9,7 +9,8 @@ use tokio::sync::Mutex;
 
 use super::log::printable;
 use super::{Deliveries, Subject, words};
-use crate::cluster::{Backoff, NodeApi};
+use crate::backoff::Backoff;
+use crate::cluster::NodeApi;
 use crate::engine::{Failure, Kind, Outcome, PodId, Record, secs};
 
 const ATTEMPTS: u32 = 3;

@@ -4,7 +4,7 @@
 use tokio::sync::watch;
 
 use super::Inbox;
-use crate::cluster::Backoff;
+use crate::backoff::Backoff;
 use crate::engine::{Memory, secs};
 use crate::report::Complaint;
 

@@ -9,7 +9,7 @@ use tokio::time::sleep;
 
 use super::sqs;
 use crate::aws::sqs::{BATCH, Message, Queue, VISIBILITY};
-use crate::cluster::Backoff;
+use crate::backoff::Backoff;
 use crate::engine::queue::desk::Input;
 use crate::engine::secs;
 use crate::report::{Complaint, Metrics, log};
