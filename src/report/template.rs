@@ -71,6 +71,15 @@ pub struct Template {
 impl Template {
     /// Tries it on an end with pods and on a start with nothing, where `when` has them.
     pub fn new(text: String, is_json: bool, when: &[Occasion]) -> Result<Template, String> {
+        // Text pasted from a web page has them, and they look like any other.
+        let pasted = text.lines().position(|line| line.contains('\u{a0}'));
+        Template::tried(text, is_json, when).map_err(|why| match pasted {
+            Some(index) => format!("{why}; line {} has a no-break space, which may need to be a plain one", index + 1),
+            None => why,
+        })
+    }
+
+    fn tried(text: String, is_json: bool, when: &[Occasion]) -> Result<Template, String> {
         if text.matches('(').count() + text.matches("else").count() > MOST_BRANCHES {
             return Err(format!("it has more than {MOST_BRANCHES} of `(` and `else`"));
         }
@@ -258,6 +267,7 @@ mod tests {
             ("{{ .Kind | shout }}", "shout"),
             ("{{ if .Kind }}", "EOF"),
             ("{{ .Kind }}", "not JSON"),
+            ("\n{{-\u{a0}1 }}", "line 2 has a no-break space"),
             (endless, "depth"),
             (&nested, "more than 200"),
         ] {
