@@ -1,5 +1,7 @@
 //! Orders of events that the model does not produce, or not on demand: they are fed to the engine one by one.
 
+use std::collections::BTreeMap;
+
 use super::*;
 
 fn node(version: u32) -> Node {
@@ -33,10 +35,16 @@ fn patch_in(step: &Step) -> Option<&NodePatch> {
 /// At second 0 it has cordoned the node, and sent the evictions.
 fn evicting(notice: Twist, pods: &[Workload]) -> Engine {
     let mut engine = noticed(notice);
-    let step = engine.step(clock(0), [Event::NodeAnswer(Ok(node(1))), no_fleet(), listed(pods)]);
-    let claims = patch_in(&step).unwrap().annotations.iter().map(|(key, text)| (key.clone(), text.clone().unwrap()));
-    engine.step(clock(0), [Event::NodeAnswer(Ok(Node { unschedulable: true, claims: claims.collect(), ..node(2) }))]);
+    engine.step(clock(0), [listed(pods)]);
+    cordon(&mut engine);
     engine
+}
+
+/// Returns the step that follows the cordon.
+fn cordon(engine: &mut Engine) -> Step {
+    let step = engine.step(clock(0), [Event::NodeAnswer(Ok(node(1))), no_fleet()]);
+    let claims = patch_in(&step).unwrap().annotations.iter().map(|(key, text)| (key.clone(), text.clone().unwrap()));
+    engine.step(clock(0), [Event::NodeAnswer(Ok(Node { unschedulable: true, claims: claims.collect(), ..node(2) }))])
 }
 
 fn refused(uid: &str, refusal: Refusal) -> Event {
@@ -194,4 +202,80 @@ fn verdict_on_a_pod_shows_that_the_api_server_answers() {
         engine.step(clock(20), []);
         assert_eq!(outcome(&engine), expected);
     }
+}
+
+#[test]
+fn stragglers_of_stopped_watches_are_ignored() {
+    let mut engine = evicting(maintenance(), &[pod("a").of_daemon_set()]);
+    engine.step(clock(10), [Event::Flushed]);
+    assert!(engine.is_at_rest());
+    let misspelt = BTreeMap::from([(Mode::LABEL.to_owned(), "off".to_owned()), ("mode".into(), "off".into())]);
+    let stragglers = [
+        Event::Node(Ok(Node { labels: misspelt.clone(), ..node(3) })),
+        Event::Fleet(Ok(ConfigMap { version: "1".into(), data: misspelt })),
+        listed(&[pod("stale")]),
+    ];
+    assert!(engine.step(clock(11), stragglers).records.is_empty());
+    engine.step(clock(12), [sign(POWER_KEY)]);
+    let cordoned = Node { unschedulable: true, ..node(4) };
+    let step = engine.step(clock(12), [Event::NodeAnswer(Ok(cordoned)), no_fleet()]);
+    assert_eq!((evictions(&step), evictions(&engine.step(clock(16), []))), (0, 0));
+    engine.step(clock(17), []);
+    assert_eq!(engine.standing(clock(17)).unwrap().stage, Some(Stage::Slot));
+}
+
+#[test]
+fn claim_names_the_boot() {
+    let step = noticed(maintenance()).step(clock(0), [Event::NodeAnswer(Ok(node(1))), no_fleet()]);
+    let claim: Claim =
+        serde_json::from_str(patch_in(&step).unwrap().annotations.values().flatten().next().unwrap()).unwrap();
+    assert_eq!(claim.boot_id, "boot");
+}
+
+#[test]
+fn machine_is_held_only_for_a_shutdown() {
+    assert_eq!([maintenance(), POWER_KEY].map(|notice| noticed(notice).holds_the_machine()), [false, true]);
+}
+
+#[test]
+fn ignored_shutdown_is_not_held() {
+    let mut engine = Engine::manual(Rules { shutdown: Response::Ignore, ..rules() }, "boot", t(0), 0);
+    assert_eq!(engine.step(clock(0), [sign(POWER_KEY)]).actions, []);
+}
+
+/// At second 0 it has seen the Node and the pod, and has sent the cordon.
+fn cordoning(notice: Twist) -> Engine {
+    let mut engine = noticed(notice);
+    engine.step(clock(0), [Event::NodeAnswer(Ok(node(1))), no_fleet(), listed(&[pod("web")])]);
+    engine
+}
+
+fn stage(engine: &Engine) -> Option<Stage> {
+    engine.standing(clock(0)).unwrap().stage
+}
+
+#[test]
+fn cordon_that_gets_no_answer_is_waited_for_three_seconds_and_without_a_deadline_for_good() {
+    for (notice, passed) in [(spot(120), [false, true]), (maintenance(), [false, false])] {
+        let mut engine = cordoning(notice);
+        let has_passed = |second| {
+            engine.step(clock(second), []);
+            stage(&engine) > Some(Stage::Cordon)
+        };
+        assert_eq!([2, 3].map(has_passed), passed);
+    }
+}
+
+#[test]
+fn node_that_is_deleted_before_its_cordon_is_not_drained() {
+    let mut engine = cordoning(maintenance());
+    engine.step(clock(1), [Event::NodeAnswer(Err(Failure::NotFound))]);
+    assert_eq!(stage(&engine), Some(Stage::Cordon));
+}
+
+#[test]
+fn node_that_waits_for_its_turn_stays_in_its_load_balancers_however_late_it_is() {
+    let mut engine = Engine::manual(Rules { load_balancer_delay: secs(200), ..rules() }, "boot", t(0), 0);
+    engine.step(clock(0), [sign(spot(120))]);
+    assert_eq!((patch_in(&cordon(&mut engine)), stage(&engine)), (None, Some(Stage::Slot)));
 }

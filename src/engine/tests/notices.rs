@@ -189,3 +189,11 @@ fn other_event_is_announced_but_a_spot_notice_with_another_time_is_not() {
     let machine = machine([]).at(0, maintenance()).at(5, Twist::Sign(Sign::Maintenance(events)));
     assert_eq!(said!(machine.at(10, spot(130)).at(15, spot(125)).run(20), Record::Noticed { .. }), [0, 5, 10]);
 }
+
+#[test]
+fn resume_restores_the_node_once_the_metadata_service_has_spoken_or_after_a_minute() {
+    let resumed = || machine([pod("web")]).at(0, spot(120)).at(10, Twist::Resume);
+    let signs = resumed().signs.into_values().filter(|sign| sign.kind() != Kind::Shutdown);
+    let heard = signs.fold(resumed(), |machine, sign| machine.at(11, Twist::Sign(sign)));
+    assert_eq!([heard, resumed()].map(|machine| said!(machine.run(99), Record::Restored { .. })), [[11], [70]]);
+}

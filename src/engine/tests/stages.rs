@@ -121,3 +121,17 @@ fn volumes_that_are_not_waited_for_are_not_looked_up() {
 fn node_without_volumes_says_nothing_of_them() {
     assert_eq!(said!(machine([pod("web")]).at(0, maintenance()).run(9), Record::VolumesDetached(_)), NEVER);
 }
+
+#[test]
+fn load_balancer_delay_counts_from_the_write_that_succeeds() {
+    let machine = machine([pod("web")]).rules(|rules| rules.load_balancer_delay = secs(20)).at(0, maintenance());
+    let world = machine.at(1, Twist::Outage(Service::Kubernetes, Fault::Throttled, secs(2))).run(99);
+    let [excluded @ 3..=4] = said!(world, Record::Excluded)[..] else { panic!("the write was not a little late") };
+    assert_eq!(world.endings(), [(excluded + 20, Outcome::Drained)]);
+}
+
+#[test]
+fn teardown_ends_a_wait_for_volumes() {
+    let machine = machine([pod("db").volume("data", 999)]).at(0, maintenance());
+    assert_eq!(machine.at(10, Twist::ModeLabel("teardown")).run(99).endings(), [(10, Outcome::Drained)]);
+}
