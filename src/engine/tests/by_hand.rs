@@ -277,5 +277,25 @@ fn node_that_is_deleted_before_its_cordon_is_not_drained() {
 fn node_that_waits_for_its_turn_stays_in_its_load_balancers_however_late_it_is() {
     let mut engine = Engine::manual(Rules { load_balancer_delay: secs(200), ..rules() }, "boot", t(0), 0);
     engine.step(clock(0), [sign(spot(120))]);
-    assert_eq!((patch_in(&cordon(&mut engine)), stage(&engine)), (None, Some(Stage::Slot)));
+    assert_eq!(patch_in(&cordon(&mut engine)), None);
+    assert_eq!((patch_in(&engine.step(clock(60), [])), stage(&engine)), (None, Some(Stage::Slot)));
+}
+
+#[test]
+fn pod_that_comes_after_its_last_safe_moment_has_a_second_for_its_eviction_to_be_answered() {
+    let mut engine = evicting(spot(120), &[pod("other").grace(1)]);
+    assert_eq!(evictions(&engine.step(clock(90), [Event::Pods(Change::Put(pod("late").pod))])), 1);
+    let deletes = |second| matches!(engine.step(clock(second), []).actions[..], [Action::Delete { .. }]);
+    assert_eq!([90, 91].map(deletes), [false, true]);
+}
+
+#[test]
+fn pause_in_an_outage_doubles_once_for_each_failed_eviction() {
+    let mut engine = evicting(maintenance(), &[pod("a")]);
+    for (second, pause) in [(0, 0.25), (1, 0.5), (2, 1.0)] {
+        engine.step(clock(second), []);
+        let step =
+            engine.step(clock(second), [refused("a", Refusal::Unavailable { why: "busy".into(), retry_after: None })]);
+        assert!((0.69..=1.3).contains(&(step.wake.unwrap().since(t(second)).as_secs_f64() / pause)), "{pause}");
+    }
 }

@@ -114,3 +114,25 @@ fn node_that_does_not_exist_is_waited_for_but_not_drained() {
     assert_eq!((world.told("web"), world.endings()), (None, vec![(116, Outcome::NoNode)]));
     assert_eq!(world.requests_since(151), 0);
 }
+
+#[test]
+fn someone_elses_cordon_outlasts_two_claims() {
+    let machine = machine([pod("web")]).at(0, Twist::Cordon(true)).at(1, Twist::ManualClaim(true));
+    let world = machine.at(5, maintenance()).at(20, NO_MAINTENANCE).at(30, Twist::ManualClaim(false)).run(40);
+    assert!(world.node().unschedulable && world.node().claims.is_empty());
+}
+
+#[test]
+fn claim_vouches_for_each_taint_that_it_added_and_for_no_other() {
+    let claim = |cause| Claim::new(cause, "incident", "boot").tainting(cause, Some(TaintEffect::NoSchedule));
+    let anothers = claim(Kind::Rebalance).taints;
+    let mut node = Node { taints: anothers.clone(), ..Node::default() };
+    for cause in [Kind::Maintenance, Kind::Spot] {
+        let mut wanted = claim(cause);
+        wanted.taints.extend(anothers.clone());
+        let patch = node.claiming(Claimant::Daemon, &wanted, false).unwrap();
+        node.taints = patch.taints.unwrap();
+        merge(&mut node.claims, &patch.annotations);
+    }
+    assert_eq!((node.taints.len(), node.releasing(&[Claimant::Daemon]).unwrap().taints), (3, Some(anothers)));
+}

@@ -16,6 +16,7 @@ mod pacing;
 mod queue_desk;
 mod queue_drains;
 mod queue_news;
+mod reports;
 mod restarts;
 mod rollouts;
 mod shutdown;

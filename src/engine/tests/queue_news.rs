@@ -48,13 +48,18 @@ fn a_stop_is_over_when_the_node_is_ready_again_though_no_message_says_so() {
     assert_eq!(after(&mut engine, 9 * HOUR, []), Some(Kind::Shutdown));
     assert_eq!(after(&mut engine, 10 * HOUR, [Event::Ready(Some(clock(10 * HOUR).wall))]), None);
     assert_eq!(after(&mut engine, 10 * HOUR + 1, [Event::News(news(0, stopping()))]), None, "a duplicate");
+    let late = [Event::Ready(None), Event::News(news(0, stopping()))];
+    assert_eq!(after(&mut engine, 11 * HOUR, late), None, "a duplicate that finds the Node not ready");
 }
 
 #[test]
 fn maintenance_is_over_after_the_reboot_or_at_its_end() {
-    for (lasts, ready_since, over_at) in
-        [(Some(2 * HOUR), 6 * HOUR, 6 * HOUR), (Some(2 * HOUR), 0, 7 * HOUR), (None, 0, 29 * HOUR)]
-    {
+    for (lasts, ready_since, over_at) in [
+        (Some(2 * HOUR), 6 * HOUR, 6 * HOUR),
+        (Some(2 * HOUR), 0, 7 * HOUR),
+        (Some(2 * HOUR), 5 * HOUR, 7 * HOUR),
+        (None, 0, 29 * HOUR),
+    ] {
         let mut engine = engine(Memory::default());
         assert_eq!(after(&mut engine, 0, [Event::News(news(0, reboot(5 * HOUR, lasts, false)))]), None);
         assert_eq!(after(&mut engine, over_at - 1, [Event::Ready(Some(clock(0).wall))]), Some(Kind::Maintenance));
@@ -107,8 +112,20 @@ fn a_warm_pool_works_with_no_message_but_its_terminate_hook() {
         engine
     };
     assert_eq!(after(&mut finished(), HOUR, [Event::Ready(Some(clock(HOUR).wall))]), None);
+    assert_eq!(after(&mut finished(), HOUR, [Event::Ready(Some(clock(1).wall))]), Some(Kind::Lifecycle));
     assert!(finished().step(clock(HOUR), [to_pool(HOUR)]).actions.contains(&Action::FindHooks));
-    assert!(!finished().step(clock(HOUR), [to_pool(0)]).actions.contains(&Action::FindHooks));
+    for sent in [0, 1] {
+        assert!(!finished().step(clock(HOUR), [to_pool(sent)]).actions.contains(&Action::FindHooks));
+    }
+}
+
+#[test]
+fn a_duplicate_that_is_dated_by_a_fast_clock_is_no_further_departure() {
+    let terminating = || Event::News(news(100, What::Terminating(hook_news("drainlock"))));
+    let mut engine = engine(Memory::default());
+    after(&mut engine, 0, [terminating()]);
+    after(&mut engine, 1, [Event::Node(Err(Failure::NotFound)), Event::HooksFound(Ok(Vec::new()))]);
+    assert!(!engine.step(clock(200), [terminating()]).actions.contains(&Action::FindHooks));
 }
 
 #[test]
@@ -146,6 +163,13 @@ fn a_deadline_counts_from_the_message_unless_that_leaves_nothing() {
 }
 
 #[test]
+fn a_stop_has_the_shutdown_budget_from_its_message() {
+    let mut engine = engine(Memory::default());
+    after(&mut engine, 20, [Event::News(news(10, stopping()))]);
+    assert_eq!(deadline(&engine, 20), Some(date(130)));
+}
+
+#[test]
 fn a_departure_told_again_gets_no_more_time_but_the_next_one_does() {
     let mut engine = engine(Memory::default());
     after(&mut engine, 0, [Event::News(news(0, spot_news()))]);
@@ -170,6 +194,13 @@ fn a_rebalance_lapses_two_hours_after_its_message() {
     let mut engine = engine(Memory::default());
     after(&mut engine, 60, [Event::News(news(0, What::Rebalance))]);
     assert_eq!([2 * HOUR - 1, 2 * HOUR].map(|at| after(&mut engine, at, [])), [Some(Kind::Rebalance), None]);
+}
+
+#[test]
+fn a_return_ends_a_rebalance_early() {
+    let mut engine = engine(Memory::default());
+    let messages = [news(0, What::Rebalance), news(10, What::Back)];
+    assert_eq!(messages.map(|message| after(&mut engine, 10, [Event::News(message)])), [Some(Kind::Rebalance), None]);
 }
 
 #[test]

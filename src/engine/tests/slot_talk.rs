@@ -96,6 +96,13 @@ fn distant_waiter_sleeps_then_reads_anew_and_wakes_within_ten_seconds_if_the_lim
 }
 
 #[test]
+fn distant_waiter_that_nothing_disturbs_does_not_wake_to_the_line_that_it_last_saw() {
+    let mut waiter = Contender::new(limits(1, 0), &line(1, 5000));
+    waiter.settle(t(0));
+    assert_eq!(waiter.step(t(2 * HOUR), None).actions, [Action::ReadSlots]);
+}
+
+#[test]
 fn poll_comes_halfway_to_the_expected_turn() {
     let (mut waiter, fleet) = (Waiter::default(), limits(4, 0));
     assert_eq!(waiter.poll_interval(t(0), &fleet, 404), secs(5));

@@ -91,6 +91,12 @@ fn waiter_goes_when_it_needs_the_time_before_its_maintenance() {
 }
 
 #[test]
+fn waiter_with_many_pods_waits_for_half_the_time_before_its_maintenance() {
+    let waiter = machine(["a", "b", "c", "d", "e"].map(pod)).at(5, scheduled("instance-stop", 200));
+    assert_eq!(said!(limited(ONE, [stuck(0), waiter]).run(250), Record::OutOfPatience), [100]);
+}
+
+#[test]
 fn waiting_does_not_use_up_max_wait() {
     let world = limited(ONE, [stuck(0), stuck(2).rules(|rules| rules.max_wait = secs(100))]).run(500);
     assert_eq!(world.machines[1].told("web"), Some((365, 30)));
@@ -117,7 +123,9 @@ fn restart_keeps_the_slot_and_the_place_in_line() {
 #[test]
 fn holder_that_restarts_after_its_node_was_deleted_keeps_the_slot() {
     let holder = stuck(0).at(5, Twist::DeleteNode).at(8, RESTART);
-    assert_eq!(turns(&limited(ONE, [holder, contender(2)]).run(250)), NEVER);
+    let world = limited(ONE, [holder, contender(2)]).run(250);
+    assert_eq!(turns(&world), NEVER);
+    assert_eq!(line(&world).holders.iter().map(|holder| &holder.node).collect::<Vec<_>>(), ["node-0"]);
 }
 
 #[test]

@@ -135,3 +135,9 @@ fn teardown_ends_a_wait_for_volumes() {
     let machine = machine([pod("db").volume("data", 999)]).at(0, maintenance());
     assert_eq!(machine.at(10, Twist::ModeLabel("teardown")).run(99).endings(), [(10, Outcome::Drained)]);
 }
+
+#[test]
+fn pod_whose_grace_exceeds_the_window_still_leaves_the_commands_a_quarter_of_it() {
+    let world = with_commands([pod("db").grace(600)], 999).at(0, spot(120)).run(60);
+    assert_eq!(acted!(world, Action::StopCommands), [28]);
+}
