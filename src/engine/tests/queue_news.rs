@@ -54,17 +54,20 @@ fn a_stop_is_over_when_the_node_is_ready_again_though_no_message_says_so() {
 
 #[test]
 fn maintenance_is_over_after_the_reboot_or_at_its_end() {
-    for (lasts, ready_since, over_at) in [
-        (Some(2 * HOUR), 6 * HOUR, 6 * HOUR),
-        (Some(2 * HOUR), 0, 7 * HOUR),
-        (Some(2 * HOUR), 5 * HOUR, 7 * HOUR),
-        (None, 0, 29 * HOUR),
-    ] {
+    for (lasts, ready_since, over_at) in
+        [(Some(2 * HOUR), 6 * HOUR, 6 * HOUR), (Some(2 * HOUR), 0, 7 * HOUR), (None, 0, 29 * HOUR)]
+    {
         let mut engine = engine(Memory::default());
         assert_eq!(after(&mut engine, 0, [Event::News(news(0, reboot(5 * HOUR, lasts, false)))]), None);
         assert_eq!(after(&mut engine, over_at - 1, [Event::Ready(Some(clock(0).wall))]), Some(Kind::Maintenance));
         assert_eq!(after(&mut engine, over_at, [Event::Ready(Some(clock(ready_since).wall))]), None);
     }
+}
+
+#[test]
+fn a_node_that_became_ready_as_its_maintenance_began_has_not_been_through_it() {
+    let events = [Event::News(news(0, reboot(60, None, false))), Event::Ready(Some(date(60)))];
+    assert_eq!(after(&mut engine(Memory::default()), 70, events), Some(Kind::Maintenance));
 }
 
 #[test]
