@@ -43,8 +43,9 @@ fn evicting(notice: Twist, pods: &[Workload]) -> Engine {
 /// Returns the step that follows the cordon.
 fn cordon(engine: &mut Engine) -> Step {
     let step = engine.step(clock(0), [Event::NodeAnswer(Ok(node(1))), no_fleet()]);
-    let claims = patch_in(&step).unwrap().annotations.iter().map(|(key, text)| (key.clone(), text.clone().unwrap()));
-    engine.step(clock(0), [Event::NodeAnswer(Ok(Node { unschedulable: true, claims: claims.collect(), ..node(2) }))])
+    let mut cordoned = Node { unschedulable: true, ..node(2) };
+    merge(&mut cordoned.claims, &patch_in(&step).unwrap().annotations);
+    engine.step(clock(0), [Event::NodeAnswer(Ok(cordoned))])
 }
 
 fn refused(uid: &str, refusal: Refusal) -> Event {
@@ -55,12 +56,20 @@ fn budget(name: &str) -> Refusal {
     Refusal::Budget(name.into())
 }
 
+fn outage() -> Refusal {
+    Refusal::Unavailable { why: "busy".into(), retry_after: None }
+}
+
 fn evictions(step: &Step) -> usize {
     step.actions.iter().filter(|action| matches!(action, Action::Evict { .. })).count()
 }
 
 fn state(engine: &Engine) -> PodState {
     engine.standing(clock(0)).unwrap().report.pods[0].state
+}
+
+fn stage(engine: &Engine) -> Option<Stage> {
+    engine.standing(clock(0)).unwrap().stage
 }
 
 fn outcome(engine: &Engine) -> Option<Outcome> {
@@ -167,8 +176,7 @@ fn pod_that_someone_else_deletes_is_stopping_unless_it_had_ended() {
 
 #[test]
 fn probe_that_meets_another_verdict_lets_the_next_pod_try_at_once() {
-    let outage = Refusal::Unavailable { why: "busy".into(), retry_after: None };
-    for (verdict, at_once) in [(budget("x"), 0), (budget("y"), 1), (outage, 0)] {
+    for (verdict, at_once) in [(budget("x"), 0), (budget("y"), 1), (outage(), 0)] {
         let mut engine = evicting(maintenance(), &[pod("a"), pod("b")]);
         engine.step(clock(0), [refused("a", budget("x")), refused("b", budget("x"))]);
         assert_eq!(evictions(&engine.step(clock(6), [])), 1);
@@ -192,10 +200,9 @@ fn ended_pod_that_kubelet_does_not_remove_is_deleted_every_five_seconds() {
 
 #[test]
 fn verdict_on_a_pod_shows_that_the_api_server_answers() {
-    let outage = Refusal::Unavailable { why: "busy".into(), retry_after: None };
     let deleted = Event::Deleted { uid: "a".into(), result: Ok(Removal::Begun) };
     for (reply, expected) in
-        [(refused("a", budget("x")), None), (deleted, None), (refused("a", outage), Some(Outcome::Unreachable))]
+        [(refused("a", budget("x")), None), (deleted, None), (refused("a", outage()), Some(Outcome::Unreachable))]
     {
         let mut engine = evicting(POWER_KEY, &[pod("a")]);
         engine.step(clock(10), [reply]);
@@ -221,7 +228,7 @@ fn stragglers_of_stopped_watches_are_ignored() {
     let step = engine.step(clock(12), [Event::NodeAnswer(Ok(cordoned)), no_fleet()]);
     assert_eq!((evictions(&step), evictions(&engine.step(clock(16), []))), (0, 0));
     engine.step(clock(17), []);
-    assert_eq!(engine.standing(clock(17)).unwrap().stage, Some(Stage::Slot));
+    assert_eq!(stage(&engine), Some(Stage::Slot));
 }
 
 #[test]
@@ -248,10 +255,6 @@ fn cordoning(notice: Twist) -> Engine {
     let mut engine = noticed(notice);
     engine.step(clock(0), [Event::NodeAnswer(Ok(node(1))), no_fleet(), listed(&[pod("web")])]);
     engine
-}
-
-fn stage(engine: &Engine) -> Option<Stage> {
-    engine.standing(clock(0)).unwrap().stage
 }
 
 #[test]
@@ -294,8 +297,7 @@ fn pause_in_an_outage_doubles_once_for_each_failed_eviction() {
     let mut engine = evicting(maintenance(), &[pod("a")]);
     for (second, pause) in [(0, 0.25), (1, 0.5), (2, 1.0)] {
         engine.step(clock(second), []);
-        let step =
-            engine.step(clock(second), [refused("a", Refusal::Unavailable { why: "busy".into(), retry_after: None })]);
+        let step = engine.step(clock(second), [refused("a", outage())]);
         assert!((0.69..=1.3).contains(&(step.wake.unwrap().since(t(second)).as_secs_f64() / pause)), "{pause}");
     }
 }
