@@ -48,7 +48,13 @@ impl Incident {
         };
         let mode = ModeInForce::of(context.rules.mode, Some(node), context.fleet.config()).mode;
         let is_lifted = self.is_observing() && mode != Mode::Observe && context.fleet.is_current();
-        if is_lifted && !step.reached(self.schedule(context.rules, step.now).end()) {
+        if !is_lifted {
+            return;
+        }
+        if step.reached(self.schedule(context.rules, step.now).end()) {
+            // No drain will follow, so the hook would be kept for nothing.
+            self.is_stopped_by_observe = false;
+        } else {
             self.finished_at = None;
             self.drain.look_again(step.now);
             step.store_first = true;

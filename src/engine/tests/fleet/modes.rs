@@ -106,6 +106,11 @@ fn observe_in_mid_drain_keeps_the_hook_until_the_pods_have_gone() {
     let world = stopped().at(500, WorldEvent::ModeLabel("enforce")).run(700);
     assert_eq!(world.told("web"), Some((565, 30)));
     assert_eq!(world.completed(), Some(567));
+
+    // No time is left to take the drain up again, so nothing is gained by keeping the hook.
+    let too_late = stopped().at(30, spot(50));
+    let world = too_late.at(500, WorldEvent::ModeLabel("enforce")).run(700);
+    assert_eq!(world.completed(), Some(500));
 }
 
 #[test]
