@@ -27,13 +27,15 @@ impl NodeEngine {
         if let Some(incident) = &mut state.incident {
             incident.forget_removals();
         }
+        // The last leader's cordon may take effect after the Node was read.
+        let may_have_claim = claimed || state.incident.as_ref().is_some_and(Incident::is_working);
         let takes_named_hooks = rules.hooks.iter().any(|pattern| pattern == ANY_HOOK);
         rules.hooks.retain(|pattern| pattern != ANY_HOOK);
         let mut engine = NodeEngine {
             role: Role::Queue,
             state,
             takes_named_hooks,
-            reconciler: NodeReconciler::new(Role::Queue, claimed),
+            reconciler: NodeReconciler::new(Role::Queue, may_have_claim),
             ..NodeEngine::manual(rules, "", now, seed)
         };
         engine.rules.hooks.extend(engine.newly_named_hooks());

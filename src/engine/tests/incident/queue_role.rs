@@ -79,6 +79,14 @@ fn a_hook_that_a_message_told_of_is_not_waited_for_to_begin_nor_given_up_when_re
 }
 
 #[test]
+fn a_successor_allows_for_a_cordon_that_is_still_on_its_way() {
+    let world = queued([pod("web").blocked()]).at(0, spot(120)).run(1);
+    let stored = world.engine().state().portable().unwrap();
+    let state = serde_json::from_value(stored).unwrap();
+    assert!(NodeEngine::queue(rules(), state, false, t(1), 0).may_have_claim());
+}
+
+#[test]
 fn a_successor_runs_no_command_again() {
     let machine = queued([pod("web").blocked()]).rules(|rules| rules.before_commands = secs(9));
     let world = machine.at(0, spot(120)).at(20, RESTART).run(200);
