@@ -56,6 +56,16 @@ fn owner_of(pod: &Pod) -> String {
         .map_or_else(|| pod.id.to_string(), ToString::to_string)
 }
 
+/// Returns whether that is news.
+fn set_state(pod: &mut PodReport, state: PodState) -> bool {
+    let before = std::mem::replace(&mut pod.state, state);
+    // Why the pod was waited for or left does not say why it is slow to stop.
+    if state == PodState::Stopping && matches!(before, PodState::Waiting | PodState::Left) {
+        pod.reason = None;
+    }
+    before != state
+}
+
 impl PodOutcomes {
     pub fn reports(&self) -> impl Iterator<Item = &PodReport> {
         self.pods.values()
@@ -259,13 +269,7 @@ impl PodOutcomes {
 
     /// Returns whether that is news.
     pub fn set(&mut self, uid: &str, state: PodState) -> bool {
-        self.pods.get_mut(uid).is_some_and(|pod| {
-            // Why the pod was waited for does not say why it is slow to stop.
-            if (pod.state, state) == (PodState::Waiting, PodState::Stopping) {
-                pod.reason = None;
-            }
-            std::mem::replace(&mut pod.state, state) != state
-        })
+        (self.pods.get_mut(uid)).is_some_and(|pod| set_state(pod, state))
     }
 
     pub fn refused(
@@ -296,7 +300,7 @@ impl PodOutcomes {
         let Some(pod) = self.pods.get_mut(uid) else {
             return;
         };
-        pod.state = PodState::Stopping;
+        set_state(pod, PodState::Stopping);
         pod.evicted = Some(step.clock.wall);
         pod.grace_given_seconds = Some(grace.as_secs());
         step.record(Record::Evicted {
@@ -317,7 +321,7 @@ impl PodOutcomes {
         let Some(pod) = self.pods.get_mut(uid) else {
             return;
         };
-        pod.state = PodState::Stopping;
+        set_state(pod, PodState::Stopping);
         pod.forced = Some(step.clock.wall);
         pod.grace_given_seconds = Some(grace.as_secs());
         step.store_first |= first;

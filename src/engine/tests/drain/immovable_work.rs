@@ -223,3 +223,24 @@ fn pod_that_was_waited_for_is_named_again_when_it_is_left() {
         .run(20);
     assert_eq!(said!(world, Record::Left(_, Some(_))), [10]);
 }
+
+#[test]
+fn pod_that_is_told_after_all_is_no_longer_said_to_be_waited_for() {
+    let mut engine = evicting(maintenance(), &[pod("job").of_job(Activity::Working)]);
+    for (version, mode) in [(8, "teardown"), (9, "enforce")] {
+        let mut labelled = node(version);
+        labelled.labels.insert(Mode::LABEL.into(), mode.into());
+        engine.step(clock(1), [Event::Node(Ok(labelled))]);
+    }
+    assert_eq!(state(&engine), PodState::Waiting);
+    let deleted = Event::Deleted {
+        uid: "job".into(),
+        result: Ok(DeleteResult::Begun),
+    };
+    engine.step(clock(2), [deleted]);
+    let pods = engine.incident_status(clock(2)).unwrap().report.pods;
+    assert_eq!(
+        (pods[0].state, &pods[0].reason),
+        (PodState::Stopping, &None)
+    );
+}
