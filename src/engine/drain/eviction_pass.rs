@@ -10,7 +10,7 @@ use super::pod_outcomes::Admission;
 use super::stop_order::{schedule_of_first, stops_last};
 use super::surge_gates::SurgeContext;
 use super::tracked_pod::TrackedPod;
-use super::treatment::{DrainCause, Treatment, eviction_costs};
+use super::treatment::{DrainCause, eviction_costs};
 use crate::engine::objects::{Pod, SkipReason};
 use crate::engine::protocol::{NodeStep, PodState, Record};
 use crate::engine::{Mode, Moment, RequestClass, Rules, Schedule, secs};
@@ -141,10 +141,12 @@ impl Evictor {
         let mut moments = last_safe_moments(step, context.schedule, budget_key, &graces);
         moments.resize(drained.len(), None);
         let mut drained: Vec<_> = drained.into_iter().zip(moments).collect();
-        // Of one cause's pods the one that was refused longest ago is next, since verdicts can differ.
+        // The pod that was tried longest ago is next: verdicts can differ, and deletions that keep
+        // failing must not take the whole request budget.
         drained.sort_by_key(|(tracked, last_safe_moment)| {
             let can_wait = last_safe_moment.is_none_or(|at| at > step.now);
-            (can_wait, tracked.refused.as_ref().map(|(_, at)| *at))
+            let refused = tracked.refused.as_ref().map(|(_, at)| *at);
+            (can_wait, refused.max(Some(tracked.deletion_sent)))
         });
 
         let waits_for_volumes =
@@ -188,13 +190,10 @@ impl Evictor {
         let grace = context.schedule.grace(step.now, tracked.pod.grace);
         tracked.warn_if_unanswered(step);
         let history = tracked.history(step, is_due);
-        let treatment = tracked.treatment(step, context);
-        // No machine goes at a rehearsal's deadline, so that ends no work.
-        let stays = context.is_rehearsal && matches!(treatment, Treatment::Leave(_));
         let action = PodAction::decide(
-            treatment,
+            tracked.treatment(step, context),
             history,
-            last_safe_moment.filter(|_| !stays),
+            last_safe_moment,
             context.rules,
             context.mode,
             step.clock,

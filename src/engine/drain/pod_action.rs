@@ -58,19 +58,17 @@ impl PodAction {
         if mode == Mode::Teardown {
             return PodAction::Delete;
         }
-        if let Treatment::Refuse(why) = treatment {
-            return PodAction::Refuse(why);
-        }
-        if last_safe_moment.is_some_and(|at| at <= now.moment) {
-            return match (rules.at_deadline, history) {
+        let is_due = last_safe_moment.is_some_and(|at| at <= now.moment);
+        match treatment {
+            Treatment::Refuse(why) => PodAction::Refuse(why),
+            Treatment::Keep(why) => PodAction::Leave(why),
+            _ if is_due => match (rules.at_deadline, history) {
                 (_, LastEvictionResult::NotRefused) => PodAction::Evict,
                 (AtDeadline::Delete, _) => PodAction::Delete,
                 (AtDeadline::Leave, LastEvictionResult::Refused) => PodAction::Abandon,
                 // An outage is no verdict, so the pod is asked until the end.
                 (AtDeadline::Leave, LastEvictionResult::Unanswered) => PodAction::Evict,
-            };
-        }
-        match treatment {
+            },
             Treatment::Wait(why, date) => {
                 let own_end = (date != Timestamp::MAX).then(|| now.moment_of(date));
                 let until = own_end.into_iter().chain(last_safe_moment).min();
@@ -80,7 +78,7 @@ impl PodAction {
                 PodAction::LeaveToFinish { why, until }
             }
             Treatment::Leave(why) => PodAction::Leave(why),
-            Treatment::Evict | Treatment::Refuse(_) => PodAction::Evict,
+            Treatment::Evict => PodAction::Evict,
         }
     }
 }

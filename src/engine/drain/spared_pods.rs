@@ -18,6 +18,7 @@ impl TrackedPod {
         match (treatment, limit) {
             // An eviction that has been sent cannot be called back.
             _ if self.eviction.is_some() => Treatment::Evict,
+            (Treatment::Leave(why), _) if context.is_rehearsal => Treatment::Keep(why),
             (Treatment::Wait(..), Some(limit)) if step.reached(limit) => Treatment::Evict,
             (Treatment::Wait(why, until), Some(limit)) => {
                 Treatment::Wait(why, until.min(step.clock.date_of(limit)))

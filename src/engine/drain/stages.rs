@@ -224,6 +224,7 @@ impl Drain {
                             Treatment::Evict => Record::WouldEvict(pod.id),
                             Treatment::Wait(why, _)
                             | Treatment::Leave(why)
+                            | Treatment::Keep(why)
                             | Treatment::Refuse(why) => Record::WouldLeave(pod.id, why.to_string()),
                         },
                     );

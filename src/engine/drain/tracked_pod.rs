@@ -30,7 +30,7 @@ pub struct TrackedPod {
     /// The grace of the last forced deletion to be sent.
     pub forced_with: Option<Duration>,
     pub deletion: RetryPacer,
-    deletion_sent: Moment,
+    pub deletion_sent: Moment,
     /// When to read the pod, since a reply has left in doubt what became of it.
     pub read_at: Option<Moment>,
     pub read: RetryPacer,

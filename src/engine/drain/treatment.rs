@@ -90,6 +90,8 @@ pub enum Treatment {
     Wait(Immovable, Timestamp),
     /// Left running, and the drain ends without it.
     Leave(Immovable),
+    /// Left running at the deadline too, since no machine goes at a rehearsal's.
+    Keep(Immovable),
     /// Left running, and the drain fails.
     Refuse(Immovable),
 }

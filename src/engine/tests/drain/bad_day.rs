@@ -241,3 +241,21 @@ fn volumes_that_cannot_be_looked_up_are_waited_for_while_the_node_lists_any() {
     engine.step(clock(6), [with_volumes(4, &[])]);
     assert_eq!(outcome(&engine), Some(Outcome::Drained));
 }
+
+#[test]
+fn throttled_deletions_do_not_keep_other_pods_from_their_first() {
+    let world = many(400, Workload::blocked)
+        .at(0, spot(120))
+        .at(30, outage_of(Fault::Throttled, 200))
+        .run(100);
+    let mut deleted: Vec<_> = (world.actions())
+        .filter_map(|(_, action)| match action {
+            Action::Delete { pod, .. } => Some(pod),
+            _ => None,
+        })
+        .map(|pod| &pod.name)
+        .collect();
+    deleted.sort();
+    deleted.dedup();
+    assert_eq!(deleted.len(), 400);
+}

@@ -107,6 +107,36 @@ fn work_that_cannot_move_is_left_and_named() {
 }
 
 #[test]
+fn deadline_ends_no_work_that_cannot_move() {
+    let pods = [
+        pod("job").of_job(Activity::Working),
+        pod("bare").bare(),
+        pod("db").blocked().grace(1),
+    ];
+    let world = machine(pods)
+        .at(0, rehearse(NoticeKind::Spot, true))
+        .run(200);
+    assert_eq!(world.told("db"), Some((114, 1)));
+    assert_eq!((world.told("job"), world.told("bare")), (None, None));
+}
+
+#[test]
+fn claim_of_queue_mode_ends_it() {
+    let mut engine = NodeEngine::daemon(rules(), "boot", StoredState::default(), t(0), 0);
+    let WorldEvent::Rehearse(request) = rehearse_spot() else {
+        unreachable!()
+    };
+    engine.step(clock(0), [Event::Rehearse(request)]);
+    let mut claimed = node(9);
+    claimed
+        .claims
+        .insert("drainlock/claim.queue".into(), r#"{"version":1}"#.into());
+    assert!(engine.is_rehearsing());
+    engine.step(clock(1), [Event::Node(Ok(claimed))]);
+    assert!(!engine.is_rehearsing());
+}
+
+#[test]
 fn real_notice_takes_over_with_its_own_deadline_and_no_uncordon() {
     for (real, is_shutdown) in [(spot(140), false), (POWER_KEY, true)] {
         let world = blocked().at(0, rehearse_spot()).at(20, real);
