@@ -39,8 +39,9 @@ pub fn line_is_respected(
     {
         // An outage that strikes every node excuses nothing.
         let is_recent = |at: Option<Moment>| at.is_some_and(|at| world.shared.now < at + secs(50));
-        // A drain that needs its slot no longer may have failed to say so.
-        let has_met_faults = its.faulted_until(&Subject::Slots) > Moment::BOOT;
+        // A drain that needs its slot no longer may have failed to say so, or died before it knew of it.
+        let has_met_faults =
+            its.faulted_until(&Subject::Slots) > Moment::BOOT || its.restarted.is_some();
         let needs_slot = |engine: &NodeEngine| {
             engine.is_working() && !(has_met_faults && engine.state().slot.is_out())
         };

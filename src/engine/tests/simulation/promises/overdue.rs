@@ -88,8 +88,13 @@ pub fn nothing_is_overdue(
 
 /// Its hook is then kept for as long as `observe` stays, and pods do.
 fn observe_has_stopped_a_drain(witness: &Witness, machine: &Machine) -> bool {
-    (witness.fleet_observes || machine.node.mode() == Some(Mode::Observe))
-        && (witness.has_acted || !machine.node.claims.is_empty())
+    let is_labelled = machine.node.mode() == Some(Mode::Observe);
+    // A drain goes on without its cordon while a request for the Node hangs.
+    let heard = witness.live.get(&NoticeKind::Lifecycle);
+    let may_lack_cordon =
+        is_labelled && heard.is_some_and(|it| witness.faulted_until(&Subject::Node) > it.since);
+    (witness.fleet_observes || is_labelled)
+        && (witness.has_acted || !machine.node.claims.is_empty() || may_lack_cordon)
         && !machine.pods.is_empty()
 }
 
