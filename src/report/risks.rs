@@ -161,7 +161,7 @@ fn cause(why: &NoSurge) -> String {
         NoSurge::NotADeployment => "it is not a Deployment".into(),
         NoSurge::NotReady => "no pod is ready".into(),
         NoSurge::LeftToFinish(why) => why.to_string(),
-        NoSurge::NotNeeded(why) => (*why).into(),
+        NoSurge::NotNeeded(why) => why.to_string(),
         NoSurge::Prevented(obstacle) => obstacle.to_string(),
         NoSurge::Mistyped(value) => format!("{SURGE_ANNOTATION} is {value:?}"),
         NoSurge::NoTime => NO_TIME.into(),

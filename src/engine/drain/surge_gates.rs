@@ -12,8 +12,10 @@ use crate::engine::objects::{Gate, GateState, Gates, MOST_OFFERED_PODS, Offer, O
 use crate::engine::protocol::{NodeStep, Record, SurgeReport, SurgeResult};
 use crate::engine::{Moment, Rules, Schedule, millis, secs};
 
-/// How long the controller gets to answer an offer that is on the Node.
+/// How long the controller gets to answer an offer that is on the Node, besides the round trips.
 const ANSWER: Duration = secs(2);
+/// The controller's watch, its write and the drain's watch, and one to spare.
+const ROUND_TRIPS_OF_ANSWER: u32 = 4;
 /// How long an offer gets to reach the Node.
 const PUBLICATION: Duration = secs(3);
 /// A wait ends this much early, so that the eviction still gives the pod its whole grace.
@@ -258,7 +260,8 @@ impl Wait {
         let not_replaced = |why: &str| Some((SurgeResult::NotReplaced, why.to_owned()));
         let Gate { state, why, .. } = gate.cloned().unwrap_or_default();
         let is_unanswered = gate.is_none() && context.surge.surger != Some(Surger::ThisProcess);
-        let silent_at = self.published.unwrap_or(self.offered + PUBLICATION) + ANSWER;
+        let patience = ANSWER + step.budget.latency() * ROUND_TRIPS_OF_ANSWER;
+        let silent_at = self.published.unwrap_or(self.offered + PUBLICATION) + patience;
         match state {
             GateState::Replaced => Some((SurgeResult::Replaced, why)),
             GateState::Open => not_replaced(&why),

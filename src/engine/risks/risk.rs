@@ -6,7 +6,7 @@ use serde::{Serialize, Serializer};
 
 use super::other_nodes::Misfit;
 use crate::engine::drain::Immovable;
-use crate::engine::surge::Obstacle;
+use crate::engine::surge::{Obstacle, Unneeded};
 
 /// A kind of risk, worst first. Users write the names in annotations, so none may change.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -88,7 +88,7 @@ pub enum NoSurge {
     NotReady,
     /// The pod is left to finish, and so is not offered.
     LeftToFinish(Immovable),
-    NotNeeded(&'static str),
+    NotNeeded(Unneeded),
     Prevented(Obstacle),
     /// The value of an annotation that is neither true nor false.
     Mistyped(String),

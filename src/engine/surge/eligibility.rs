@@ -5,7 +5,6 @@ use crate::engine::objects::{
     WorkloadSpec,
 };
 
-pub const KEEPS_A_READY_POD: &str = "its Deployment keeps a ready pod";
 const HOST: &str = "kubernetes.io/hostname";
 /// Quantities are summed as floats, which must not make a pod that just fits too large.
 pub const ROUNDING: f64 = 1e-6;
@@ -36,11 +35,20 @@ impl WorkloadFacts<'_> {
 pub enum Eligibility {
     Release,
     /// Nothing, for this reason.
-    NotNeeded(&'static str),
+    NotNeeded(Unneeded),
     /// It needs a surge, and cannot have one.
     Prevented(Obstacle),
     /// Nothing, since its annotation has this value, which is neither true nor false.
     Mistyped(String),
+}
+
+/// Why a pod needs no surge.
+#[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
+pub enum Unneeded {
+    #[error("its Deployment keeps a ready pod")]
+    KeepsAReadyPod,
+    #[error("no Service selects it")]
+    NoService,
 }
 
 /// Why a pod is never released.
@@ -104,7 +112,7 @@ impl Eligibility {
     }
 }
 
-fn why_not_needed(pod: &Pod, facts: &WorkloadFacts) -> Option<&'static str> {
+fn why_not_needed(pod: &Pod, facts: &WorkloadFacts) -> Option<Unneeded> {
     let NamespacePolicies {
         services, budgets, ..
     } = facts.policies;
@@ -114,11 +122,11 @@ fn why_not_needed(pod: &Pod, facts: &WorkloadFacts) -> Option<&'static str> {
     if has_closed_budget {
         None
     } else if facts.keeps_a_ready_pod {
-        Some(KEEPS_A_READY_POD)
+        Some(Unneeded::KeepsAReadyPod)
     } else if services.iter().any(|it| it.selector.matches(&pod.labels)) {
         None
     } else {
-        Some("no Service selects it")
+        Some(Unneeded::NoService)
     }
 }
 

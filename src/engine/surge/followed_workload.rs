@@ -50,10 +50,19 @@ pub enum Plan {
     /// It is not released, for this reason, and goes when the workload can spare it.
     Evict {
         why: String,
-        one_at_a_time: bool,
+        pace: Pace,
     },
     /// Its gate is open.
     Done,
+}
+
+/// How a pod that is not released goes, beside the others of its workload.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Pace {
+    Together,
+    OneAtATime,
+    /// Together, but only for as long as its Deployment keeps a ready pod.
+    Spare,
 }
 
 /// A pod of the workload, on whatever node.
@@ -199,7 +208,7 @@ impl FollowedWorkload {
         if has_undecided && self.id.kind == "Deployment" {
             lookups.ask_for_policies(step, &self.id.namespace);
         }
-        (self.spec).ask(step, 1, || SurgeAction::ReadWorkload(self.id.clone()));
+        (self.spec).ask(step, || SurgeAction::ReadWorkload(self.id.clone()));
         if let Some(spec) = self.spec.result.last()
             && !self.is_watched
             && step.may_send(RequestClass::FirstEviction, 1)
@@ -281,7 +290,7 @@ impl FollowedWorkload {
         if let Some(offered) = offered.filter(|it| matches!(it.plan, Plan::Release(_))) {
             offered.plan = Plan::Evict {
                 why: why.to_owned(),
-                one_at_a_time: false,
+                pace: Pace::Together,
             };
         }
     }

@@ -3,8 +3,9 @@
 use std::cmp::Reverse;
 use std::time::Duration;
 
-use super::eligibility::KEEPS_A_READY_POD;
-use super::followed_workload::{FollowedWorkload, OfferedPod, Plan, Replica, WorkloadContext};
+use super::followed_workload::{
+    FollowedWorkload, OfferedPod, Pace, Plan, Replica, WorkloadContext,
+};
 use super::protocol::{SurgeChange, SurgeStep};
 use crate::engine::objects::{Gate, GateState};
 use crate::engine::{Moment, secs};
@@ -117,8 +118,9 @@ impl FollowedWorkload {
         replicas.map_or(were_ready, |replicas| replicas.min(were_ready))
     }
 
-    fn reread(&mut self, step: &mut SurgeStep) {
-        if self.spec.result.is_current() && step.reached(self.spec.answered + REREAD) {
+    fn reread(&mut self, step: &mut SurgeStep, not_before: Moment) {
+        let due = self.spec.answered.max(not_before) + REREAD;
+        if self.spec.result.is_current() && step.reached(due) {
             self.spec.result.mark_stale();
             step.reached(step.now + Duration::from_millis(1));
         }
@@ -152,7 +154,7 @@ impl FollowedWorkload {
             matches!(
                 self.offered[uid].plan,
                 Plan::Evict {
-                    one_at_a_time: true,
+                    pace: Pace::OneAtATime,
                     ..
                 }
             )
@@ -162,12 +164,12 @@ impl FollowedWorkload {
             self.ready_before.get_or_insert(ready);
         }
         for uid in order {
-            let Plan::Evict { why, one_at_a_time } = self.offered[&uid].plan.clone() else {
+            let Plan::Evict { why, pace } = self.offered[&uid].plan.clone() else {
                 continue;
             };
             let is_ready = self.is_ready(&uid);
             let node = self.offered[&uid].node.clone();
-            let waits_for = match self.ready_before.filter(|_| one_at_a_time) {
+            let waits_for = match self.ready_before.filter(|_| pace == Pace::OneAtATime) {
                 _ if !is_ready => None,
                 Some(ready_before) => self.waits_its_turn(step, census, ready_before),
                 None => None,
@@ -183,7 +185,7 @@ impl FollowedWorkload {
                 continue;
             }
             offered.open(&why);
-            offered.spare_since = (why == KEEPS_A_READY_POD).then_some(step.now);
+            offered.spare_since = (pace == Pace::Spare).then_some(step.now);
             if is_ready {
                 census.going = census.going.saturating_sub(1);
                 census.leaving.push(node);
@@ -203,7 +205,7 @@ impl FollowedWorkload {
             wanted = 0;
         }
         if census.active < wanted {
-            self.reread(step);
+            self.reread(step, Moment::BOOT);
         }
         let waits = !census.leaving.is_empty() || census.serving() < wanted;
         waits.then_some("its workload's pods go one at a time")
@@ -254,7 +256,8 @@ impl FollowedWorkload {
             _ => wanted.saturating_sub(census.serving()),
         };
         if lacks_pods {
-            self.reread(step);
+            // While other workloads get their pods, this one is more likely to be in the backlog.
+            self.reread(step, context.last_creation);
         }
         // Those whose waits end last are the ones that are held.
         for (position, uid) in order.iter().rev().enumerate() {
@@ -275,13 +278,14 @@ impl FollowedWorkload {
                     );
                 }
             }
-            let release = context.releases.get(uid);
-            let is_being_undone = release.is_some_and(|it| it.is_being_undone());
+            let Some(release) = context.releases.get(uid) else {
+                self.not_released(uid, "there was no time to release it");
+                step.reached(step.now + Duration::from_millis(1));
+                continue;
+            };
+            let is_being_undone = release.is_being_undone();
             // The undoing goes on being tried, in case a patch has taken effect after all.
-            if is_being_undone
-                && release.is_some_and(|it| it.is_failing())
-                && !self.is_released(uid)
-            {
+            if is_being_undone && release.is_failing() && !self.is_released(uid) {
                 self.warn(step, "a release has failed");
                 self.not_released(uid, "its release has failed");
                 step.reached(step.now + Duration::from_millis(1));

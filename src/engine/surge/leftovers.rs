@@ -67,6 +67,11 @@ impl Leftovers {
             return;
         };
         for (uid, released) in pods {
+            // Most are the surge's own, and may be thousands.
+            if surge.releases.get(uid).is_some() {
+                released.left_since = None;
+                continue;
+            }
             let pod = &released.pod;
             let (Some(release), Some(workload)) = (&pod.surge.release, pod.workload()) else {
                 if !std::mem::replace(&mut released.has_warned, true) {
@@ -75,7 +80,7 @@ impl Leftovers {
                 }
                 continue;
             };
-            if surge.releases.get(uid).is_some() || surge.is_on_offer(&workload, uid) {
+            if surge.is_on_offer(&workload, uid) {
                 released.left_since = None;
                 continue;
             }

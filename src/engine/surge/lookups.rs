@@ -34,14 +34,14 @@ impl<T> Default for Lookup<T> {
 
 impl<T> Lookup<T> {
     /// Lookups yield to releases and gates, which are what they are for.
-    pub fn ask(&mut self, step: &mut SurgeStep, requests: u32, read: impl FnOnce() -> SurgeAction) {
-        if !self.result.is_current()
-            && self
-                .pacer
-                .start_as(step, RequestClass::FirstEviction, requests)
-        {
+    pub fn ask(&mut self, step: &mut SurgeStep, read: impl FnOnce() -> SurgeAction) {
+        if self.is_due(step, RequestClass::FirstEviction, 1) {
             step.act(read());
         }
+    }
+
+    fn is_due(&mut self, step: &mut SurgeStep, class: RequestClass, requests: u32) -> bool {
+        !self.result.is_current() && self.pacer.start_as(step, class, requests)
     }
 
     pub fn see(&mut self, step: &mut SurgeStep, result: Result<T, ApiError>) {
@@ -67,8 +67,10 @@ impl NamespaceLookups {
         if step.now >= self.policies.answered + POLICIES_LAST {
             self.policies.result.mark_stale();
         }
-        let read = || SurgeAction::ReadPolicies(namespace.to_owned());
-        self.policies.ask(step, LISTS_OF_POLICIES, read);
+        // Every release in the namespace waits for these, so they go before other lookups.
+        if (self.policies).is_due(step, RequestClass::Control, LISTS_OF_POLICIES) {
+            step.act(SurgeAction::ReadPolicies(namespace.to_owned()));
+        }
     }
 }
 
@@ -80,7 +82,7 @@ pub fn access_modes(
     pvc: &str,
 ) -> Option<Vec<String>> {
     let lookup = lookups.entry(pvc.to_owned()).or_default();
-    lookup.ask(step, 1, || SurgeAction::ReadAccessModes {
+    lookup.ask(step, || SurgeAction::ReadAccessModes {
         namespace: namespace.to_owned(),
         pvc: pvc.to_owned(),
     });

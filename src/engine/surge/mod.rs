@@ -17,7 +17,7 @@ mod releases;
 mod state_machine;
 
 pub use controller::{ControllerEvent, ControllerStatus, SurgeController};
-pub use eligibility::{Eligibility, Obstacle, ROUNDING, WorkloadFacts};
+pub use eligibility::{Eligibility, Obstacle, ROUNDING, Unneeded, WorkloadFacts};
 pub use planning::SHORTEST_WAIT;
 pub use protocol::{SurgeAction, SurgeChange, SurgeEvent, SurgeRecord};
 pub use state_machine::Surge;

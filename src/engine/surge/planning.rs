@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::eligibility::{
-    Eligibility, Obstacle, WorkloadFacts, is_drawn_to_its_own_node, must_share_a_node,
+    Eligibility, Obstacle, Unneeded, WorkloadFacts, is_drawn_to_its_own_node, must_share_a_node,
 };
-use super::followed_workload::{FollowedWorkload, Plan, Replica, WorkloadContext};
+use super::followed_workload::{FollowedWorkload, Pace, Plan, Replica, WorkloadContext};
 use super::lookups::access_modes;
 use super::protocol::{SurgeChange, SurgeStep};
 use crate::engine::objects::{
@@ -72,7 +72,10 @@ impl FollowedWorkload {
             }
             None if self.id.kind != "Deployment" || pod.is_released() => Some(Plan::Evict {
                 why: "it is not a Deployment's".into(),
-                one_at_a_time: !is_drawn_to_its_own_node(&pod),
+                pace: match is_drawn_to_its_own_node(&pod) {
+                    true => Pace::Together,
+                    false => Pace::OneAtATime,
+                },
             }),
             None => self.plan_for(step, context, &pod),
         };
@@ -113,7 +116,7 @@ impl FollowedWorkload {
         let has_time = offered.until > step.now + SHORTEST_WAIT;
         let mut modes =
             |pvc: &str| access_modes(&mut lookups.access_modes, step, &self.id.namespace, pvc);
-        let (why, one_at_a_time) = match Eligibility::of(pod, &facts, &mut modes)? {
+        let (why, pace) = match Eligibility::of(pod, &facts, &mut modes)? {
             Eligibility::Release if has_time => {
                 let release = self.release_of(step, context.overtime, pod)?;
                 let quotas = lookups.policies.result.last_mut().map(|it| &mut it.quotas);
@@ -124,19 +127,28 @@ impl FollowedWorkload {
                 context.releases.release(&pod.id, &self.id, release);
                 return Some(Plan::Release(step.now));
             }
-            Eligibility::Release => ("there is no time for a replacement".to_owned(), true),
+            Eligibility::Release => (
+                "there is no time for a replacement".to_owned(),
+                Pace::OneAtATime,
+            ),
             Eligibility::Prevented(obstacle @ Obstacle::Quota { .. }) => {
                 self.warn(step, &obstacle.to_string());
-                (obstacle.to_string(), false)
+                (obstacle.to_string(), Pace::Together)
             }
             Eligibility::Prevented(obstacle) => {
-                let one_at_a_time = replicas.len() > 1 && !must_share_a_node(pod, modes)?;
-                (obstacle.to_string(), one_at_a_time)
+                let pace = match replicas.len() > 1 && !must_share_a_node(pod, modes)? {
+                    true => Pace::OneAtATime,
+                    false => Pace::Together,
+                };
+                (obstacle.to_string(), pace)
             }
             Eligibility::NotNeeded(why) => {
                 return Some(Plan::Evict {
-                    why: why.into(),
-                    one_at_a_time: false,
+                    why: why.to_string(),
+                    pace: match why {
+                        Unneeded::KeepsAReadyPod => Pace::Spare,
+                        Unneeded::NoService => Pace::Together,
+                    },
                 });
             }
             Eligibility::Mistyped(value) => {
@@ -152,7 +164,7 @@ impl FollowedWorkload {
             }
         };
         step.record(self.record(pod, SurgeChange::NotReleased(why.clone())));
-        Some(Plan::Evict { why, one_at_a_time })
+        Some(Plan::Evict { why, pace })
     }
 
     fn give_up(&mut self, step: &mut SurgeStep, pod: &Pod, warning: &str, why: &str) {

@@ -110,7 +110,7 @@ fn pods_on_one_node_are_a_risk_for_whatever_keeps_the_surge_from_them() {
         one_is_not_ready.without_controller().ids(),
         [RiskId::SingleNode]
     );
-    let why = NoSurge::NotNeeded("no Service selects it");
+    let why = NoSurge::NotNeeded(crate::engine::surge::Unneeded::NoService);
     let workers = cluster().add("Deployment", "workers", &["a", "a"]);
     assert_eq!(workers.risks(), [Risk::SingleNode { ready: 2, why }]);
 }

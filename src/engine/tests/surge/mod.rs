@@ -1,5 +1,6 @@
 //! Each row of the table in docs/surge.md, and what the controller adds to it.
 
+mod bursts;
 mod controller;
 mod eligibility;
 mod waits;
