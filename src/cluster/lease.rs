@@ -14,7 +14,8 @@ use tokio_util::task::AbortOnDropHandle;
 use super::fleet::NAMESPACE;
 use super::list::Collection;
 use super::objects::Object;
-use super::request::Resource;
+use super::request::{Request, Resource};
+use super::transport::Priority;
 use super::watch::single;
 use super::{Cluster, bounded};
 use crate::engine::objects::ApiError;
@@ -88,11 +89,7 @@ impl Lease {
             "leaseDurationSeconds": LEASE_DURATION.as_secs(),
             "renewTime": format!("{:.6}", Timestamp::now()),
         });
-        let request = match self
-            .cluster
-            .call::<Value>(leases.get(name).within(TIMEOUT))
-            .await
-        {
+        let request = match self.send(leases.get(name)).await {
             Err(ApiError::NotFound) => {
                 leases.create(&json!({"metadata": {"name": name}, "spec": spec}))
             }
@@ -109,8 +106,14 @@ impl Lease {
                 leases.merge(name, &patch)
             }
         };
-        self.cluster.call::<Value>(request.within(TIMEOUT)).await?;
+        self.send(request).await?;
         Ok(holder)
+    }
+
+    /// A leader must not lose the Lease to the backlog of its own requests.
+    async fn send(&self, request: Request) -> Result<Value, ApiError> {
+        let request = request.within(TIMEOUT).with_priority(Priority::High);
+        self.cluster.call(request).await
     }
 
     /// Keeps `leading` true for as long as no other replica can have taken over. Returns the one

@@ -11,8 +11,8 @@ use crate::cluster::{Cluster, FLEET, Lease};
 use crate::engine::history::RecorderEvent;
 use crate::engine::objects::WatchEvent;
 use crate::engine::protection::FleetCoverage;
-use crate::engine::secs;
 use crate::engine::surge::{ControllerEvent, SurgeAction, SurgeController, SurgeEvent};
+use crate::engine::{millis, secs};
 use crate::host::clock;
 use crate::log;
 use crate::report::surge::SurgeReporter;
@@ -22,6 +22,10 @@ use crate::util::sync::lock;
 
 /// After a hand-over, how long a standby has to take the Lease before this replica takes it back.
 const STANDBY_TAKES_OVER: Duration = secs(1);
+/// A step goes over every followed workload. Resting so many times as long lets thousands of events
+/// share steps, and leaves the thread to the Lease and the watches.
+const REST_PER_STEP: u32 = 4;
+const LONGEST_REST: Duration = millis(50);
 
 /// Never returns. A replica that loses the Lease stands by, with nothing of its time as leader.
 pub async fn run(sinks: &Sinks, cluster: &Cluster, lease: &mut Lease) {
@@ -98,7 +102,9 @@ async fn work(
             }
         }
         pending.insert(0, ControllerEvent::Leading(*leading.borrow_and_update()));
-        let step = controller.step(clock::now(), pending.drain(..));
+        let began = clock::now();
+        let step = controller.step(began, pending.drain(..));
+        let took = clock::now().moment.since(began.moment);
         for action in step.actions {
             match action {
                 SurgeAction::HandOver => hand_over.notify_waiters(),
@@ -115,6 +121,7 @@ async fn work(
             log::notice(format!("leading, for {}", messages::count(nodes, "node")));
         }
         has_said_leading = status.is_leading && (has_said_leading || leads_for.is_some());
+        tokio::time::sleep((took * REST_PER_STEP).min(LONGEST_REST)).await;
         tokio::select! {
             _ = receiver.recv_many(&mut pending, usize::MAX) => {}
             _ = leading.changed() => {}

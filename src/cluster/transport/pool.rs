@@ -34,7 +34,7 @@ pub enum Priority {
     Low,
     #[default]
     Normal,
-    /// Watches, and their lists.
+    /// Watches, their lists, and the Lease.
     High,
 }
 
