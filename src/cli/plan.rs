@@ -22,7 +22,7 @@ use crate::engine::drain::{
     schedule_of_pod, wait_ends_by,
 };
 use crate::engine::fleet::{ModeInForce, Pause};
-use crate::engine::notices::SPOT_WARNING;
+use crate::engine::notices::{SPOT_WARNING, time_given};
 use crate::engine::objects::{EvictionRefusal, Offer, Pod, PodId, SkipReason};
 use crate::engine::{Mode, NoticeKind, NoticeToDeadline, Now, Rules, Schedule, SurgeMode, secs};
 use crate::host::clock;
@@ -43,7 +43,8 @@ pub struct Arguments {
     targets: Targets,
     #[command(flatten)]
     cluster: all::Options,
-    /// The time that the drain has [default: shutdown.budget]
+    /// The time that the drain has [default: shutdown.budget for a shutdown, 2m for spot,
+    /// lifecycle.max_wait for other kinds]
     #[arg(long, value_parser = duration)]
     deadline: Option<Duration>,
     /// The kind of notice: shutdown, spot, lifecycle, maintenance, rebalance, or manual for `drain`
@@ -78,7 +79,9 @@ impl Scenario {
     }
 
     fn new(arguments: &Arguments, rules: &Rules) -> Scenario {
-        let deadline = arguments.deadline.unwrap_or(rules.shutdown_budget);
+        let kind = arguments.kind.unwrap_or(NoticeKind::Shutdown);
+        let deadline = arguments.deadline.or(time_given(kind, rules));
+        let deadline = deadline.unwrap_or(rules.max_wait);
         let likely_kind = if deadline > rules.shutdown_budget.max(SPOT_WARNING) {
             NoticeKind::Lifecycle
         } else {

@@ -8,7 +8,7 @@ mod notice;
 mod shutdown;
 
 pub use announced_maintenance::AnnouncedMaintenance;
-pub use deadline::SPOT_WARNING;
+pub use deadline::{SPOT_WARNING, time_given};
 pub use message_history::InstanceMessageHistory;
 pub use notice::{Notice, Notices};
 pub use shutdown::Shutdown;

@@ -5,7 +5,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::deadline::{SPOT_WARNING, notice_deadline};
+use super::deadline::{SPOT_WARNING, notice_deadline, time_given};
 use crate::engine::protocol::{
     ManualRequest, NodeStep, NoticeReport, RebalanceRecommendation, ScheduledEvent,
     SpotInterruption, TargetState,
@@ -104,17 +104,17 @@ impl Notice {
 
     /// The notice that a source of that kind would give now, but held by no hook.
     pub fn rehearsal(step: &NodeStep, rules: &Rules, kind: NoticeKind) -> Notice {
-        let (what, action, time) = match kind {
-            NoticeKind::Shutdown => ("a shutdown", rules.shutdown, Some(rules.shutdown_budget)),
-            NoticeKind::Spot => ("a spot interruption", rules.spot, Some(SPOT_WARNING)),
-            NoticeKind::Lifecycle => ("an Auto Scaling termination", rules.lifecycle, None),
-            NoticeKind::Maintenance => ("scheduled maintenance", rules.maintenance, None),
-            NoticeKind::Rebalance => ("a rebalance recommendation", rules.rebalance, None),
-            NoticeKind::Manual => ("a manual drain", NoticeAction::Ignore, None),
+        let (what, action) = match kind {
+            NoticeKind::Shutdown => ("a shutdown", rules.shutdown),
+            NoticeKind::Spot => ("a spot interruption", rules.spot),
+            NoticeKind::Lifecycle => ("an Auto Scaling termination", rules.lifecycle),
+            NoticeKind::Maintenance => ("scheduled maintenance", rules.maintenance),
+            NoticeKind::Rebalance => ("a rebalance recommendation", rules.rebalance),
+            NoticeKind::Manual => ("a manual drain", NoticeAction::Ignore),
         };
         let is_maintenance = kind == NoticeKind::Maintenance;
         Notice {
-            deadline: time.map(|time| step.now + time),
+            deadline: time_given(kind, rules).map(|time| step.now + time),
             not_before: is_maintenance.then(|| step.now + rules.maintenance_lead),
             is_rehearsal: true,
             ..Notice::new(kind, "rehearsal", format!("rehearsal of {what}"), action)

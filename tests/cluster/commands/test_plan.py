@@ -35,6 +35,7 @@ def test_plan_changes_nothing_and_names_the_pods_that_the_drain_finds_blocked(
     assert [pod["stays"] for pod in pods.values() if pod["fate"] == "stays"] == ["daemon_set"]
     assert f"{instance.node}, with 2m: 4 pods to drain, 2 blocked" in text
     assert all(caveat in text for caveat in plan["unknown"])
+    assert "with 1h" in daemon.cli("plan", "--kind=lifecycle").stdout
 
     instance.imds.spot(120)
     daemon.start()
