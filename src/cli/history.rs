@@ -10,8 +10,11 @@ use serde_json::json;
 use super::cluster_history::{self, Query};
 use super::{CommandResult, output};
 use crate::engine::protocol::{PodReport, Report};
-use crate::report::{history, messages, surge};
+use crate::report::{history, messages, posts, surge};
 use crate::runner::context::Context;
+
+const NO_DAEMON: &str =
+    "no daemon has run on this machine; for the cluster's nodes, pass --node, --instance or --all";
 
 /// The options of `drainlock history`.
 #[derive(Args)]
@@ -45,13 +48,16 @@ pub async fn run(context: &Context, arguments: Arguments) -> CommandResult {
         |entry: Result<Report, String>| entry.inspect_err(|why| output::warning(why)).ok();
     let reports: Vec<Report> = entries.into_iter().filter_map(readable).collect();
     let reports = latest(&reports, arguments.last);
+    let has_had_daemon = host.state_directory.exists();
     if arguments.json {
+        if !has_had_daemon {
+            output::warning(NO_DAEMON);
+        }
         output::json(&json!({"incidents": reports}))?;
+    } else if !has_had_daemon {
+        output::line(NO_DAEMON);
     } else if reports.is_empty() {
         output::line("no incidents");
-        if !host.state_directory.exists() {
-            output::aside("no daemon has run on this machine; for nodes, pass --node or --all");
-        }
     } else {
         for (number, report) in reports.iter().enumerate() {
             if number > 0 {
@@ -85,7 +91,8 @@ pub fn print(report: &Report, headline: &str) {
             )
         })
     };
-    output::line(format!("{:.0} {headline}", report.started));
+    let origin = posts::origin(&report.origin);
+    output::line(format!("{:.0} {headline}{origin}", report.started));
     for notice in &report.notices {
         output::line(format!(
             "{} {}",

@@ -57,6 +57,10 @@ def test_status_of_a_selector_says_why_each_node_is_not_covered(instance, cluste
 def test_history_outlives_the_daemon_and_a_torn_file_costs_only_itself(instance):
     daemon = instance.install()
     assert daemon.cli("history").stdout == "no incidents\n"
+    daemon.state_directory.rmdir()
+    assert "pass --node" in daemon.cli("history").stdout
+    assert "pass --node" in daemon.cli("history", "--json").stderr
+    daemon.state_directory.mkdir()
     pod = instance.add_pod("first", grace=40)
     instance.imds.spot(120)
     daemon.start()
@@ -76,4 +80,5 @@ def test_history_outlives_the_daemon_and_a_torn_file_costs_only_itself(instance)
     assert instance.ask("history")["incidents"] == [first]
     result = daemon.cli("history")
     assert re.search(rf"{pod.namespace}/first +gone +\+\S+ +40s of 40s +\+\S+", result.stdout)
+    assert f"instance {instance.imds.instance_id}" in result.stdout
     assert f"warning: {newest} cannot be read" in result.stderr
