@@ -223,6 +223,7 @@ impl Reporter {
             Record::Ended(report) => return Some(posts::of_end(report)),
             Record::Scheduled(notice) => {
                 let mut report = Report::of_notice(notice.clone());
+                report.mode = engine.mode_of(self.last_seen());
                 self.complete(engine, &mut report);
                 return Some(posts::of_notice(WebhookEvent::Scheduled, notice, report));
             }

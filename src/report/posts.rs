@@ -6,7 +6,7 @@ use super::messages;
 use crate::aws::Imds;
 use crate::cluster::NodeApi;
 use crate::engine::protocol::{NoticeReport, Origin, PodReport, Report};
-use crate::engine::{NoticeAction, NoticeKind, millis};
+use crate::engine::{Mode, NoticeAction, NoticeKind, millis};
 use crate::template::{WebhookData, WebhookEvent, example_report};
 
 /// How many pods a text names in each list. The report has them all.
@@ -22,9 +22,14 @@ pub fn of_notice(event: WebhookEvent, notice: &NoticeReport, report: Report) -> 
         WebhookEvent::Scheduled => "ahead: ",
         _ => "",
     };
+    let mut text = format!("{lead}{}", messages::notice(notice));
+    // An incident's end says so too, but that of scheduled maintenance may be days away.
+    if event == WebhookEvent::Scheduled && report.mode == Mode::Observe {
+        text += "; this node only observes, and will not be drained";
+    }
     WebhookData {
         notice: Some(notice.clone()),
-        ..WebhookData::new(event, format!("{lead}{}", messages::notice(notice)), report)
+        ..WebhookData::new(event, text, report)
     }
 }
 

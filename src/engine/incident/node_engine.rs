@@ -9,9 +9,9 @@ use super::open_incident::{Incident, IncidentContext, is_awaited};
 use super::rehearsal::Rehearsal;
 use super::stored_state::StoredState;
 use crate::engine::drain::{DrainStage, NodeReconciler};
-use crate::engine::fleet::ObservedFleet;
+use crate::engine::fleet::{ModeInForce, ObservedFleet};
 use crate::engine::notices::{AwsClock, Notice, Shutdown};
-use crate::engine::objects::{NodeIdentity, Role};
+use crate::engine::objects::{Node, NodeIdentity, Role};
 use crate::engine::protocol::{Action, Event, InhibitorState, NodeStep, Outcome, Record, Report};
 use crate::engine::{Mode, Moment, NoticeAction, NoticeKind, Now, RequestBudget, Rules, secs};
 
@@ -173,6 +173,11 @@ impl NodeEngine {
                 incident.schedule(&self.rules, clock.moment).deadline(),
             ),
         })
+    }
+
+    /// The mode that would apply to `node` now, as far as that is known.
+    pub fn mode_of(&self, node: Option<&Node>) -> Mode {
+        ModeInForce::of(self.rules.mode, node, self.fleet.config()).mode
     }
 
     pub fn holds_the_machine(&self) -> bool {

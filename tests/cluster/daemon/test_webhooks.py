@@ -100,6 +100,17 @@ def test_distant_maintenance_and_a_worse_notice_are_posted_once_also_to_a_slow_r
     assert len(receiver.posts("/slow")) == 3
 
 
+def test_distant_maintenance_is_not_announced_as_a_drain_by_a_node_that_observes(
+    instance, receiver
+):
+    instance.imds.maintenance(7 * 86400)
+    instance.start(f"""
+        mode = "observe"
+        webhook = [{{ url = "{receiver.url}/json", format = "json" }}]""")
+    [scheduled] = receiver.wait_for_json("/json", 1)
+    assert "only observes" in scheduled["text"] and scheduled["incident"]["mode"] == "observe"
+
+
 def test_trial_reaches_every_webhook_and_doctor_names_a_missing_url_file(
     instance, receiver, tmp_path
 ):
