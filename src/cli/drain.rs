@@ -9,11 +9,12 @@ use clap::builder::BoolishValueParser;
 use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::json;
 use tokio::sync::mpsc;
+use tokio::time::timeout;
 
 use super::failure::Reason;
 use super::progress::ProgressDisplay;
 use super::targets::Targets;
-use super::{CommandResult, dry_run, duration, signals};
+use super::{CommandResult, dry_run, duration, output, signals};
 use crate::cluster::Cluster;
 use crate::config::DrainSettings;
 use crate::engine::drain::{DrainCause, Treatment};
@@ -27,6 +28,8 @@ use crate::runner::group_drain::{GroupRunner, GroupScope};
 
 const REVIEWS_AT_ONCE: usize = 8;
 const LAST_REPORTS: Duration = secs(2);
+/// Long enough for every retry of a post that is refused.
+const LAST_POST: Duration = secs(15);
 
 /// The options of `drainlock drain`.
 #[derive(Args)]
@@ -144,20 +147,42 @@ pub async fn run(mut context: Context, arguments: Arguments) -> CommandResult {
         }
     }
     drain.post_end();
-    let _ = tokio::time::timeout(LAST_REPORTS, drain.reports_delivered()).await;
+    deliver_reports(&drain, &mut receiver).await;
     let group = drain.group;
     let drained = matches!(group.result(), Some(Ok(_)));
     let interrupted = async {
-        while !matches!(
-            receiver.recv().await,
-            Some(GroupEvent::Interrupted | GroupEvent::Terminated)
-        ) {}
+        next_signal(&mut receiver).await;
         // A second Ctrl-C must not cost a live reader the result.
         tokio::time::sleep(LAST_REPORTS).await;
     };
     tokio::select! {
         verdict = tokio::task::spawn_blocking(move || display.finish(&group)) => verdict?,
         () = interrupted => Ok(drained),
+    }
+}
+
+async fn next_signal(events: &mut mpsc::UnboundedReceiver<GroupEvent>) {
+    while !matches!(
+        events.recv().await,
+        Some(GroupEvent::Interrupted | GroupEvent::Terminated)
+    ) {}
+}
+
+/// Waits for the run's last post, unless someone wants the command to end.
+async fn deliver_reports(drain: &GroupRunner, events: &mut mpsc::UnboundedReceiver<GroupEvent>) {
+    let patience = match drain.group.result() {
+        Some(Err(StopReason::Interrupted)) => LAST_REPORTS,
+        _ => LAST_POST,
+    };
+    let posted = async {
+        tokio::select! {
+            posted = timeout(patience, drain.posts_delivered()) => posted.is_ok(),
+            () = next_signal(events) => false,
+        }
+    };
+    let (is_posted, _) = tokio::join!(posted, timeout(LAST_REPORTS, drain.reports_delivered()));
+    if !is_posted {
+        output::warning("a webhook has not answered, and may not have been told of the end");
     }
 }
 

@@ -219,8 +219,11 @@ impl GroupRunner {
         self.posts.end(nodes, drained, failure);
     }
 
-    pub async fn reports_delivered(&self) {
+    pub async fn posts_delivered(&self) {
         self.posts.deliveries.clone().done().await;
+    }
+
+    pub async fn reports_delivered(&self) {
         for node in self.runner.nodes.values() {
             node.reporter.deliveries.clone().done().await;
         }

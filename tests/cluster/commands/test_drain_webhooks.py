@@ -42,3 +42,14 @@ def test_a_run_posts_once_at_its_start_and_once_at_its_end(cluster, group, recei
         f"it has failed: the timeout has passed; not drained: {pod}-0 (budget {pod})" in end["text"]
     )
     assert len(receiver.wait_for("/alarm", 1)) == 1
+
+
+def test_the_end_is_posted_again_to_a_receiver_that_is_down_for_a_while(group, receiver):
+    [node] = group.add_old("a")
+    receiver.statuses["/end"] = [503, 503]
+    webhook = f'{{ url = "{receiver.url}/end", when = ["end"] }}'
+    group.operator.config_file.write_text(f"webhook = [{webhook}]")
+
+    group.run("drain", "--node", node)
+
+    assert len(receiver.posts("/end")) == 3
