@@ -6,14 +6,17 @@ use std::path::Path;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use ring::digest::{Context, SHA256};
+use toml::{Table, Value};
 
-use super::layers::{DROP_INS, MAX_FILE_BYTES, file_layers, from_variables, merge, standard_files};
+use super::layers::{
+    DROP_INS, MAX_FILE_BYTES, file_layers, from_variables, merge, parse, standard_files,
+};
 use super::{ConfigError, Settings};
 use crate::host::{Host, read_text, resolve};
 
 const FOLDER: &str = "/etc/drainlock";
 /// The unit's `EnvironmentFile`.
-const ENVIRONMENT: &str = "/etc/drainlock/environment";
+pub const ENVIRONMENT: &str = "/etc/drainlock/environment";
 
 /// Loads the settings that the service would start with, on the host whose files are under `root`.
 pub fn load(root: &Path) -> Result<Settings, ConfigError> {
@@ -51,6 +54,23 @@ pub fn environment(root: &Path) -> BTreeMap<String, String> {
     assignments(&read_text(&resolve(root, ENVIRONMENT), MAX_FILE_BYTES).unwrap_or_default())
 }
 
+/// The variables of the service that give a key of the settings `toml` another value.
+pub fn overriding(root: &Path, toml: &str) -> Result<Vec<String>, ConfigError> {
+    let settings = parse("the settings", toml)?;
+    let mut layers = from_variables(environment(root).into_iter())?;
+    layers.retain(|(_, layer)| contradicts(layer, &settings));
+    Ok(layers.into_iter().map(|(name, _)| name).collect())
+}
+
+fn contradicts(layer: &Table, settings: &Table) -> bool {
+    layer
+        .iter()
+        .any(|(key, value)| match (value, settings.get(key)) {
+            (Value::Table(layer), Some(Value::Table(settings))) => contradicts(layer, settings),
+            (value, set) => set.is_some_and(|set| set != value),
+        })
+}
+
 /// What `digest` gives in a Bottlerocket host container that has this user data.
 pub fn user_data_digest(text: &str) -> String {
     BASE64_STANDARD.encode(ring::digest::digest(&SHA256, text.as_bytes()))
@@ -78,6 +98,24 @@ pub fn digest() -> String {
 mod tests {
     use super::*;
     use crate::engine::Mode;
+
+    #[test]
+    fn a_variable_overrides_only_a_key_that_is_set_to_something_else() {
+        let root = tempfile::tempdir().unwrap();
+        let folder = root.path().join("etc/drainlock");
+        fs::create_dir_all(&folder).unwrap();
+        let variables = "DRAINLOCK_MODE=observe\nDRAINLOCK_SHUTDOWN__BUDGET=9m\nHTTPS_PROXY=x";
+        fs::write(folder.join("environment"), variables).unwrap();
+        let overriding = |toml| overriding(root.path(), toml).unwrap().join(" ");
+        assert_eq!(
+            overriding("mode = 'observe'\nshutdown.action = 'drain'"),
+            ""
+        );
+        assert_eq!(
+            overriding("mode = 'enforce'\nshutdown.budget = '1m'"),
+            "DRAINLOCK_MODE DRAINLOCK_SHUTDOWN__BUDGET"
+        );
+    }
 
     #[test]
     fn the_environment_file_overrides_the_files_of_the_same_root() {

@@ -29,6 +29,7 @@ def machine(cluster, tmp_path, show_on_failure):
     packages = Packages(tmp_path)
     assert packages.is_static, "the image needs a static binary: name one in DRAINLOCK_BINARY"
     archive = packages.add_image()
+    packages.add("deb", "/var/tmp")
     files = {"/etc/cni/net.d/10-pods.conflist": json.dumps(NETWORK)}
     machine = Machine(cluster, tmp_path, packages.tree, files=files)
     show_on_failure("journal", machine.report)
@@ -63,6 +64,8 @@ def test_helm_installs_upgrades_and_removes_the_daemon_of_a_running_node(cluster
         workloads.wait_until_running(pod)
         before = installed_files(machine)
 
+        check_that_a_gpu_in_use_leaves_the_host_alone(cluster, machine, release)
+        check_that_a_new_node_with_bad_settings_runs_in_the_defaults(cluster, machine, release)
         check_that_it_installs(cluster, machine, release)
         locks = DelayLocks(machine)
         check_that_an_upgrade_changes_a_setting(machine, release)
@@ -75,6 +78,7 @@ def test_helm_installs_upgrades_and_removes_the_daemon_of_a_running_node(cluster
         assert machine.locks() == [] and locks.seen()[-1] == ""
         assert protection(cluster, machine) is None
 
+        check_that_it_yields_to_a_package_and_to_the_hosts_variables(cluster, machine, release)
         release.apply("--wait", "--no-hooks", timeout=PATIENCE, **values("2m"))
         [container] = cluster.pods()["web"]["status"]["containerStatuses"]
         assert container["restartCount"] == 0 and workloads.callbacks(pod).told is None
@@ -94,6 +98,36 @@ def protection(cluster, machine):
 
 def budget(machine):
     return json.loads(machine.run("drainlock status --json"))["budget_seconds"]
+
+
+def wait_until_unready(cluster, release, why):
+    def has_said_why():
+        events = cluster.api.items(f"/api/v1/namespaces/{cluster.namespace}/events")
+        pods = {it["metadata"]["uid"] for it in release.pods("installer")}
+        messages = [it["message"] for it in events if it["involvedObject"].get("uid") in pods]
+        return any("Readiness" in it and why in it for it in messages)
+
+    wait_until(has_said_why, PATIENCE, f"the pod to say {why}", 2)
+    assert not release.pods("installer")[0]["status"]["containerStatuses"][0]["ready"]
+
+
+def check_that_a_gpu_in_use_leaves_the_host_alone(cluster, machine, release):
+    before = installed_files(machine)
+    machine.run("mknod /dev/nvidia0 c 1 3")
+    machine.run("systemd-run --unit=cri-containerd-gpu sh -c 'exec sleep 900 </dev/nvidia0'")
+    release.apply("--no-hooks", **values("77s"))
+    wait_until_unready(cluster, release, "reloadWithGpus")
+    assert installed_files(machine) == before
+
+    release.uninstall()
+    wait_until(lambda: not release.pods("installer"), PATIENCE, "the pod to go", 2)
+    machine.run("systemctl stop cri-containerd-gpu; rm /dev/nvidia0")
+
+
+def check_that_a_new_node_with_bad_settings_runs_in_the_defaults(cluster, machine, release):
+    release.apply("--no-hooks", **values("3s"))
+    wait_until_unready(cluster, release, '"3s"')
+    assert machine.locks() == LOCKS and budget(machine) == 120
 
 
 def check_that_it_installs(cluster, machine, release):
@@ -120,10 +154,6 @@ def check_that_a_bad_setting_changes_nothing(cluster, machine, release):
     def state():
         return machine.unit("MainPID"), machine.run("grep -r '' /etc/drainlock")
 
-    def complaints():
-        events = cluster.api.items(f"/api/v1/namespaces/{cluster.namespace}/events")
-        return [it for it in events if "Readiness" in it["message"] and '"2s"' in it["message"]]
-
     before, [pod] = state(), release.pods("installer")
     with pytest.raises(RuntimeError, match="pre-upgrade hooks failed"):
         release.apply("--wait", timeout=PATIENCE, **values("2s"))
@@ -133,6 +163,19 @@ def check_that_a_bad_setting_changes_nothing(cluster, machine, release):
 
     # As under a tool that runs no hooks.
     release.apply("--no-hooks", **values("2s"))
-    wait_until(complaints, PATIENCE, "the pod to say why it is unready", 2)
-    assert not release.pods("installer")[0]["status"]["containerStatuses"][0]["ready"]
+    wait_until_unready(cluster, release, '"2s"')
     assert state() == before
+
+
+def check_that_it_yields_to_a_package_and_to_the_hosts_variables(cluster, machine, release):
+    machine.run("dpkg --install /var/tmp/*.deb", timeout=PATIENCE)
+    before = installed_files(machine)
+    release.apply("--no-hooks", **values("77s"))
+    wait_until_unready(cluster, release, "installed as a package")
+    assert installed_files(machine) == before and budget(machine) == 120
+
+    machine.write("/etc/drainlock/environment", "DRAINLOCK_SHUTDOWN__BUDGET=99s\n")
+    machine.run("dpkg --remove drainlock", timeout=PATIENCE)
+    wait_until_unready(cluster, release, "remove DRAINLOCK_SHUTDOWN__BUDGET")
+    assert budget(machine) == 99
+    machine.run("rm /etc/drainlock/environment")

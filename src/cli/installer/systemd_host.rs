@@ -8,7 +8,7 @@ use std::path::Path;
 use std::process::Stdio;
 use std::time::Duration;
 
-use anyhow::{Context, anyhow, bail};
+use anyhow::{Context, anyhow, bail, ensure};
 use nix::libc;
 use serde::{Deserialize, Serialize};
 use tokio::io::AsyncWriteExt;
@@ -19,6 +19,7 @@ use super::{HOST_ROOT, Options, private_files, remove_condition};
 use crate::cli::install::{self, HostOptions, Installation, Outcome, Report};
 use crate::cli::{CommandResult, output};
 use crate::config::chart::ChartSettings;
+use crate::config::service::ENVIRONMENT;
 use crate::config::{self, DROP_INS};
 use crate::engine::secs;
 use crate::host::Host;
@@ -145,6 +146,12 @@ async fn install(host: HostOptions, request: Request) -> anyhow::Result<String> 
     }
     if let Some(settings) = &request.settings {
         private_files::remove_others(folder, &settings.urls)?;
+        let variables = config::service::overriding(Path::new("/"), &settings.toml)?;
+        ensure!(
+            variables.is_empty(),
+            "the daemon runs, but {ENVIRONMENT} on the host overrides the chart's settings; remove {} there",
+            variables.join(", ")
+        );
     }
     Ok(config::service::digest())
 }
