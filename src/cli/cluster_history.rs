@@ -1,17 +1,16 @@
 //! `drainlock history --node`, `--instance` and `--all`: the history that the controller keeps.
 
-use std::path::PathBuf;
-
 use anyhow::Context as _;
-use clap::Args;
 use clap::builder::NonEmptyStringValueParser;
+use clap::{ArgGroup, Args};
 use futures::future::join_all;
 use jiff::Timestamp;
 use serde_json::json;
 
 use super::failure::Reason;
+use super::kubeconfig::KubeconfigFlags;
 use super::{CommandResult, history, output, targets};
-use crate::cluster::{Cluster, FLEET, Identity};
+use crate::cluster::{Cluster, FLEET};
 use crate::engine::fleet::ObservedFleet;
 use crate::engine::history::{HistoryEntry, InferredEnd, KEPT_FOR, PodTotals, SHARDS, shard_name};
 use crate::engine::objects::ApiError;
@@ -25,6 +24,7 @@ const WHERE_TO_LOOK: &str = "look at `sudo drainlock history` on a node that is 
 
 /// The flags that choose incidents from the cluster's history.
 #[derive(Args)]
+#[command(group = ArgGroup::new("credentials").args(["kubeconfig", "context"]).multiple(true).requires("query"))]
 pub struct Query {
     /// A node's incidents, also if it is gone; may be repeated. It needs the controller
     #[arg(long = "node", value_name = "NAME", value_delimiter = ',', group = "query", value_parser = NonEmptyStringValueParser::new())]
@@ -35,12 +35,8 @@ pub struct Query {
     /// The incidents of all nodes, a line for each
     #[arg(long, group = "query")]
     all: bool,
-    /// Use this kubeconfig, instead of kubectl's
-    #[arg(long, value_name = "FILE", requires = "query")]
-    kubeconfig: Option<PathBuf>,
-    /// Use this context of the kubeconfig
-    #[arg(long, value_name = "NAME", requires = "query")]
-    context: Option<String>,
+    #[command(flatten)]
+    kubeconfig: KubeconfigFlags,
 }
 
 impl Query {
@@ -72,10 +68,7 @@ pub async fn run(
     last: Option<usize>,
     json: bool,
 ) -> CommandResult {
-    let cluster = context.cluster(Identity::Operator {
-        kubeconfig: query.kubeconfig.clone(),
-        context: query.context.clone(),
-    });
+    let cluster = query.kubeconfig.cluster(context);
     targets::prepare_credentials(&cluster).await?;
     let (entries, has_controller) = tokio::join!(read_entries(&cluster), has_controller(&cluster));
     let Some(mut entries) = entries? else {

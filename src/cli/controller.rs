@@ -1,11 +1,10 @@
 //! `drainlock controller`.
 
-use std::path::PathBuf;
-
 use clap::Args;
 
+use super::kubeconfig::KubeconfigFlags;
 use super::{CommandResult, replica};
-use crate::cluster::{Identity, Lease};
+use crate::cluster::Lease;
 use crate::log;
 use crate::runner;
 use crate::runner::context::Context;
@@ -13,20 +12,13 @@ use crate::runner::context::Context;
 /// The options of `drainlock controller`.
 #[derive(Args)]
 pub struct Arguments {
-    /// Use this kubeconfig, instead of kubectl's or the pod's service account
-    #[arg(long, value_name = "FILE")]
-    kubeconfig: Option<PathBuf>,
-    /// Use this context of the kubeconfig
-    #[arg(long, value_name = "NAME")]
-    context: Option<String>,
+    #[command(flatten)]
+    kubeconfig: KubeconfigFlags,
 }
 
 pub async fn run(context: Context, arguments: Arguments) -> CommandResult {
     let stopped = replica::prepare()?;
-    let cluster = context.cluster(Identity::Operator {
-        kubeconfig: arguments.kubeconfig,
-        context: arguments.context,
-    });
+    let cluster = arguments.kubeconfig.cluster(&context);
     let sinks = context.sinks(true, false);
     log::notice(format!(
         "drainlock {} started, as a controller",

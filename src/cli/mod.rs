@@ -11,6 +11,7 @@ mod generate;
 mod history;
 mod install;
 mod installer;
+mod kubeconfig;
 mod output;
 mod pause;
 mod plan;

@@ -1,14 +1,13 @@
 //! `drainlock pause` and `drainlock resume`.
 
-use std::path::PathBuf;
-
 use anyhow::Context as _;
 use clap::Args;
 use serde_json::json;
 
 use super::failure::Reason;
+use super::kubeconfig::KubeconfigFlags;
 use super::{CommandResult, output};
-use crate::cluster::{Cluster, FLEET, Identity};
+use crate::cluster::{Cluster, FLEET};
 use crate::engine::Mode;
 use crate::engine::fleet::Pause;
 use crate::engine::objects::{ApiError, Node, Role};
@@ -19,64 +18,23 @@ use crate::runner::context::Context;
 /// The options of `drainlock pause` and `drainlock resume`.
 #[derive(Args)]
 pub struct Arguments {
-    /// Use this kubeconfig, instead of kubectl's
-    #[arg(long, value_name = "FILE")]
-    kubeconfig: Option<PathBuf>,
-    /// Use this context of the kubeconfig
-    #[arg(long, value_name = "NAME")]
-    context: Option<String>,
+    #[command(flatten)]
+    kubeconfig: KubeconfigFlags,
     /// Print JSON
     #[arg(long)]
     json: bool,
 }
 
-impl Arguments {
-    fn cluster(&self, context: &Context) -> Cluster {
-        context.cluster(Identity::Operator {
-            kubeconfig: self.kubeconfig.clone(),
-            context: self.context.clone(),
-        })
-    }
-}
-
 /// The pause is set first, so that it holds wherever it can, whatever is found afterwards.
 pub async fn pause(context: &Context, arguments: Arguments) -> CommandResult {
-    let cluster = arguments.cluster(context);
+    let cluster = arguments.kubeconfig.cluster(context);
     let paused = cluster.set_paused(true).await;
     paused.map_err(|failure| explain(failure, "paused"))?;
     let nodes = cluster.nodes("").await.context(
         "the pause is set, but the Nodes cannot be listed to see whether every daemon obeys it",
     )?;
-    let old_daemons = names(&nodes, Protection::ignores_pause);
-    if !old_daemons.is_empty() {
-        return Err(Reason::Incomplete.error(format!(
-            "the pause is set, but the daemon is too old to obey it on {} ({}); upgrade it there, \
-             or run `systemctl stop drainlock` there, which leaves its hook to time out",
-            count(old_daemons.len(), "node"),
-            some_of(old_daemons)
-        )));
-    }
-    if let Some(node) = nodes.iter().find(|node| node.protection.is_some()) {
-        match cluster.node_may_read_fleet(&node.name).await {
-            Ok(true) => {}
-            Ok(false) => {
-                return Err(Reason::Incomplete.error(format!(
-                    "the pause is set, but nodes may not read {FLEET}, so no daemon obeys it; \
-             apply packaging/kubernetes/fleet.yaml"
-                )));
-            }
-            Err(why) => {
-                output::warning(&format!("cannot check that nodes may read {FLEET}: {why}"))
-            }
-        }
-    }
-    let in_old_queue = names(&nodes, is_claimed_by_old_queue);
-    if !in_old_queue.is_empty() {
-        return Err(Reason::Incomplete.error(format!(
-            "the pause is set, but a `drainlock queue` that is too old to obey it has claimed {}; \
-             upgrade it, or scale it to zero",
-            some_of(in_old_queue)
-        )));
+    if let Some(why) = who_ignores_the_pause(&cluster, &nodes).await {
+        return Err(Reason::Incomplete.error(format!("the pause is set, but {why}")));
     }
     if arguments.json {
         output::json(&json!({"paused": true}))?;
@@ -87,8 +45,43 @@ pub async fn pause(context: &Context, arguments: Arguments) -> CommandResult {
     Ok(true)
 }
 
+/// The first that is found, with its fix.
+async fn who_ignores_the_pause(cluster: &Cluster, nodes: &[Node]) -> Option<String> {
+    let old_daemons = names(nodes, Protection::ignores_pause);
+    if !old_daemons.is_empty() {
+        return Some(format!(
+            "the daemon is too old to obey it on {} ({}); upgrade it there, \
+             or run `systemctl stop drainlock` there, which leaves its hook to time out",
+            count(old_daemons.len(), "node"),
+            some_of(old_daemons)
+        ));
+    }
+    if let Some(node) = nodes.iter().find(|node| node.protection.is_some()) {
+        match cluster.node_may_read_fleet(&node.name).await {
+            Ok(true) => {}
+            Ok(false) => {
+                return Some(format!(
+                    "nodes may not read {FLEET}, so no daemon obeys it; \
+                     apply packaging/kubernetes/fleet.yaml"
+                ));
+            }
+            Err(why) => {
+                output::warning(&format!("cannot check that nodes may read {FLEET}: {why}"))
+            }
+        }
+    }
+    let in_old_queue = names(nodes, is_claimed_by_old_queue);
+    (!in_old_queue.is_empty()).then(|| {
+        format!(
+            "a `drainlock queue` that is too old to obey it has claimed {}; \
+             upgrade it, or scale it to zero",
+            some_of(in_old_queue)
+        )
+    })
+}
+
 pub async fn resume(context: &Context, arguments: Arguments) -> CommandResult {
-    let cluster = arguments.cluster(context);
+    let cluster = arguments.kubeconfig.cluster(context);
     let resumed = cluster.set_paused(false).await;
     let fleet = resumed.map_err(|failure| explain(failure, "resumed"))?;
     if let Some(pause) = Pause::of(None, Some(&fleet)) {

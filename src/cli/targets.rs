@@ -1,12 +1,12 @@
 //! Which nodes a command is about, and as whom it asks.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
 
 use anyhow::Context as _;
 use clap::Args;
 
 use super::failure::Reason;
+use super::kubeconfig::KubeconfigFlags;
 use crate::cluster::{Cluster, FEW_NODES, Identity, NodeApi};
 use crate::config::ConfigError;
 use crate::engine::Selector;
@@ -26,12 +26,8 @@ pub struct Targets {
     /// Succeed if the selector matches no node
     #[arg(long)]
     allow_empty: bool,
-    /// Use this kubeconfig, instead of kubelet's for this node or kubectl's for others
-    #[arg(long, value_name = "FILE")]
-    kubeconfig: Option<PathBuf>,
-    /// Use this context of the kubeconfig
-    #[arg(long, value_name = "NAME")]
-    context: Option<String>,
+    #[command(flatten)]
+    kubeconfig: KubeconfigFlags,
 }
 
 impl Targets {
@@ -65,15 +61,10 @@ impl Targets {
 
     /// With kubelet's credentials if the command is about this node, and no others are named.
     pub async fn connect(&self, context: &Context, is_this_node: bool) -> anyhow::Result<Cluster> {
-        let cluster = context.cluster(
-            match is_this_node && self.kubeconfig.is_none() && self.context.is_none() {
-                true => Identity::Node,
-                false => Identity::Operator {
-                    kubeconfig: self.kubeconfig.clone(),
-                    context: self.context.clone(),
-                },
-            },
-        );
+        let cluster = match is_this_node && !self.kubeconfig.are_given() {
+            true => context.cluster(Identity::Node),
+            false => self.kubeconfig.cluster(context),
+        };
         prepare_credentials(&cluster).await?;
         Ok(cluster)
     }
