@@ -17,6 +17,7 @@ from testbed.kubernetes.release import release_patch
 from testbed.waiting import wait_until
 
 NO_WARMUP = surge_settings(surge_warmup="0s")
+BURST = 'rebalance.action = "drain"\n' + surge_settings(surge_warmup="0s", surge_timeout="10m")
 
 
 def surge_latency(rig: Rig) -> Iterator[Row]:
@@ -33,7 +34,10 @@ def surge_latency(rig: Rig) -> Iterator[Row]:
 
 
 def surge_burst(rig: Rig) -> Iterator[Row]:
-    """Spot notices reach the daemons of 100 nodes at once. Each node has 30 pods.
+    """Notices reach the daemons of 100 nodes at once. Each node has 30 pods.
+
+    They are rebalance recommendations that are set to drain. A spot notice would end every wait
+    within two minutes, however far behind the control plane is.
 
     Every pod is a Deployment's only one, and one Service selects them all. Replacements are ready
     as soon as they are bound, and there is no warm-up. The time runs from the notices until a watch
@@ -47,12 +51,12 @@ def surge_burst(rig: Rig) -> Iterator[Row]:
     # Only now, or it would undo the floor's releases, which belong to no drain.
     controller.start()
 
-    members = [rig.fleet.add(labels={"pool": "real"}, config=NO_WARMUP) for _ in range(count)]
+    members = [rig.fleet.add(labels={"pool": "real"}, config=BURST) for _ in range(count)]
     rig.fleet.wait_until_started(*members)
     old = _fill(rig, "real", [member.node for member in members], each)
     began = time.time()
     for member in members:
-        member.imds.spot(PATIENCE * 2)
+        member.imds.rebalance()
     wait_until_told(*old, timeout=PATIENCE * 2)
 
     seconds = max(pod.told_at or 0 for pod in old) - began

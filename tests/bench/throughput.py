@@ -57,14 +57,14 @@ def huge_node(rig: Rig) -> Iterator[Row]:
 def round_trips(rig: Rig) -> Iterator[Row]:
     """As `full-node`, through a TCP proxy that adds round trips of 0, 20 and 100 ms.
 
-    Each figure is the median of three. The floor goes through the same proxy, over connections that
+    Each figure is the median of nine. The floor goes through the same proxy, over connections that
     are open already. The daemon has just started, so a connection that it keeps is open too.
     """
     pods, proxy = rig.size(110, 48), rig.add_proxy()
     _warm_up(rig)
     for milliseconds in (0, 20, 100):
         proxy.round_trip = milliseconds / 1000
-        floor, drains = _alternate(rig, pods, rig.size(3, 1), proxy)
+        floor, drains = _alternate(rig, pods, rig.size(9, 1), proxy)
         seconds = median(drain.seconds for drain in drains)
         yield against_floor(
             f"{pods} pods at a round trip of {milliseconds} ms", 1.5, seconds, floor
