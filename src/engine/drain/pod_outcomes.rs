@@ -59,8 +59,8 @@ fn owner_of(pod: &Pod) -> String {
 /// Returns whether that is news.
 fn set_state(pod: &mut PodReport, state: PodState) -> bool {
     let before = std::mem::replace(&mut pod.state, state);
-    // Why the pod was waited for or left does not say why it is slow to stop.
-    if state == PodState::Stopping && matches!(before, PodState::Waiting | PodState::Left) {
+    // Why the pod was waited for does not say why it is slow to stop.
+    if (before, state) == (PodState::Waiting, PodState::Stopping) {
         pod.reason = None;
     }
     before != state
