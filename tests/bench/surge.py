@@ -3,6 +3,7 @@
 import json
 import time
 from collections.abc import Iterator
+from itertools import cycle
 from statistics import median
 
 from bench import bare
@@ -16,6 +17,7 @@ from testbed.kubernetes.pretend_kubelet import PodRecord, wait_until_told
 from testbed.kubernetes.release import release_patch
 from testbed.waiting import wait_until
 
+DEPLOYMENTS = "/apis/apps/v1/deployments"
 NO_WARMUP = surge_settings(surge_warmup="0s")
 BURST = 'rebalance.action = "drain"\n' + surge_settings(surge_warmup="0s", surge_timeout="10m")
 
@@ -39,11 +41,14 @@ def surge_burst(rig: Rig) -> Iterator[Row]:
     They are rebalance recommendations that are set to drain. A spot notice would end every wait
     within two minutes, however far behind the control plane is.
 
-    Every pod is a Deployment's only one, and one Service selects them all. Replacements are ready
-    as soon as they are bound, and there is no warm-up. The time runs from the notices until a watch
-    shows the last old pod told to stop. The floor is taken before, on 100 other nodes: the same
-    releases are sent bare over 32 open connections, under the same admission policy, and then the
-    evictions of whichever pods have a ready replacement. Both include the real scheduler.
+    Every pod is a Deployment's only one, which costs drainlock the most reads. They are in 30
+    namespaces, each with a Service that selects them all: in one, the controller manager would take
+    most of the time. Replacements are ready as soon as they are bound, and there is no warm-up. The
+    time runs from the notices until a watch shows the last old pod told to stop.
+
+    The floor is taken before, on 100 other nodes: the same releases are sent bare over 32 open
+    connections, under the same admission policy, and then the evictions of whichever pods have a
+    ready replacement. Both include the real scheduler.
     """
     count, each = rig.size(100, 4), rig.size(30, 5)
     controller = _install_controller(rig)
@@ -53,7 +58,8 @@ def surge_burst(rig: Rig) -> Iterator[Row]:
 
     members = [rig.fleet.add(labels={"pool": "real"}, config=BURST) for _ in range(count)]
     rig.fleet.wait_until_started(*members)
-    old = _fill(rig, "real", [member.node for member in members], each)
+    nodes = [member.node for member in members]
+    old = _fill(rig, "real", nodes, each, _add_namespaces(rig, "real", each))
     began = time.time()
     for member in members:
         member.imds.rebalance()
@@ -108,7 +114,7 @@ def _surge_one_node(rig: Rig, pool: str, pods: int) -> float:
     """Returns the seconds from the daemon's first sight of the notice to the first new pod."""
     member = rig.fleet.add(labels={"pool": pool}, config=NO_WARMUP)
     rig.wait_until_started(member)
-    old = _fill(rig, pool, [member.node], pods)
+    old = _fill(rig, pool, [member.node], pods, [rig.cluster.namespace])
     api, path = rig.cluster.api, rig.cluster.pods_path
     version = api.get(f"{path}?limit=1")["metadata"]["resourceVersion"]
 
@@ -122,36 +128,45 @@ def _surge_one_node(rig: Rig, pool: str, pods: int) -> float:
     return delay
 
 
-def _fill(rig: Rig, pool: str, nodes: list[str], each: int) -> list[PodRecord]:
+def _add_namespaces(rig: Rig, pool: str, count: int) -> list[str]:
+    names = [f"{pool}-{number}" for number in range(count)]
+    for name in names:
+        rig.cluster.create({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}})
+    return names
+
+
+def _fill(
+    rig: Rig, pool: str, nodes: list[str], each: int, namespaces: list[str]
+) -> list[PodRecord]:
     """Give each node so many Deployments' ready pods, then add as many nodes for replacements."""
     room = {"status": {"allocatable": {"pods": str(each)}}}
     bare.send(rig.control_plane, (("PATCH", f"{NODES}/{node}/status", room) for node in nodes))
     options = manifests.PodOptions(labels={"pool": pool}, spec={"nodeSelector": {"pool": pool}})
     names = [f"{pool}-{number}" for number in range(len(nodes) * each)]
     objects = [manifests.controller("Deployment", name, {}, options) for name in names]
-    objects.append(manifests.service(pool, {"pool": pool}))
-    for manifest in objects:
-        manifest["metadata"]["namespace"] = rig.cluster.namespace
+    objects += [manifests.service(pool, {"pool": pool}) for _ in namespaces]
+    for manifest, namespace in zip(objects, cycle(namespaces)):
+        manifest["metadata"] |= {"namespace": namespace, "labels": {"pool": pool}}
     bare.send(rig.control_plane, (("POST", collection_path(it), it) for it in objects))
 
     def available() -> bool:
-        deployments = _deployments(rig)
+        deployments = _by_name(rig, f"{DEPLOYMENTS}?labelSelector=pool={pool}")
         return all(deployments[name]["status"].get("availableReplicas") for name in names)
 
     wait_until(available, PATIENCE * 2, "the Deployments", 0.2 + len(names) / 300)
     for _ in nodes:
         rig.cluster.add_node({"pool": pool})
-    return [pod for pod in rig.cluster.records() if pod.node in nodes]
+    return [pod for it in namespaces for pod in rig.kubelet.records(it) if pod.node in nodes]
 
 
 def _burst_floor(rig: Rig, count: int, each: int) -> float:
     nodes = [rig.cluster.add_node({"pool": "floor"}) for _ in range(count)]
-    old = _fill(rig, "floor", nodes, each)
+    old = _fill(rig, "floor", nodes, each, _add_namespaces(rig, "floor", each))
     cordon = {"spec": {"unschedulable": True}}
     bare.send(rig.control_plane, (("PATCH", f"{NODES}/{node}", cordon) for node in nodes))
     kubeconfig = rights.operator_identity(rig.cluster).kubeconfig
     token = json.loads(kubeconfig.read_text())["users"][0]["user"]["token"]
-    pods, deployments = rig.cluster.pods(), _deployments(rig)
+    pods, deployments = _by_name(rig, "/api/v1/pods"), _by_name(rig, DEPLOYMENTS)
     releases = [("PATCH", p.path, release_patch(pods[p.name], deployments[p.app])) for p in old]
 
     began = bare.send(rig.control_plane, releases, token, FLOOR_CONNECTIONS)
@@ -163,7 +178,7 @@ def _burst_floor(rig: Rig, count: int, each: int) -> float:
         bare.send(rig.control_plane, evictions, token)
         return not waiting
 
-    wait_until(evict_those_replaced, PATIENCE * 2, "the replacements", 0.2)
+    wait_until(evict_those_replaced, PATIENCE * 2, "the replacements", 0.5)
     wait_until_told(*old, timeout=PATIENCE)
     return max(pod.told_at or 0 for pod in old) - began
 
@@ -171,10 +186,10 @@ def _burst_floor(rig: Rig, count: int, each: int) -> float:
 def _replacements_ready(rig: Rig, old: list[PodRecord]) -> dict[str, float]:
     """When each Deployment first had a ready pod other than these."""
     uids = {pod.uid for pod in old}
-    records = reversed(rig.cluster.records())
+    namespaces = {pod.namespace for pod in old}
+    records = (pod for it in namespaces for pod in reversed(rig.kubelet.records(it)))
     return {pod.app: pod.ready_at for pod in records if pod.ready_at and pod.uid not in uids}
 
 
-def _deployments(rig: Rig) -> dict[str, Json]:
-    path = f"/apis/apps/v1/namespaces/{rig.cluster.namespace}/deployments"
+def _by_name(rig: Rig, path: str) -> dict[str, Json]:
     return {it["metadata"]["name"]: it for it in rig.cluster.api.items(path)}
