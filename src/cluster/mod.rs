@@ -10,6 +10,7 @@ mod kubeconfig;
 mod lease;
 mod limiter;
 mod list;
+mod list_reader;
 mod node;
 mod node_summaries;
 mod objects;
