@@ -38,8 +38,8 @@ def surge_latency(rig: Rig) -> Iterator[Row]:
 def surge_burst(rig: Rig) -> Iterator[Row]:
     """Notices reach the daemons of 100 nodes at once. Each node has 30 pods.
 
-    They are rebalance recommendations that are set to drain. A spot notice would end every wait
-    within two minutes, however far behind the control plane is.
+    They are rebalance recommendations that are set to drain, with no fleet limit. A spot notice
+    would end every wait within two minutes, however far behind the control plane is.
 
     Every pod is a Deployment's only one, which costs drainlock the most reads. They are in 30
     namespaces, each with a Service that selects them all: in one, the controller manager would take
@@ -52,6 +52,7 @@ def surge_burst(rig: Rig) -> Iterator[Row]:
     """
     count, each = rig.size(100, 4), rig.size(30, 5)
     controller = _install_controller(rig)
+    rig.fleet.configure(max_concurrent=0, max_zones=0)
     floor = _burst_floor(rig, count, each)
     # Only now, or it would undo the floor's releases, which belong to no drain.
     controller.start()
