@@ -101,7 +101,7 @@ fn now() -> String {
     Timestamp::now().strftime("%FT%TZ").to_string()
 }
 
-async fn bounded<T>(
+pub async fn bounded<T>(
     timeout: Duration,
     work: impl Future<Output = Result<T, ApiError>>,
 ) -> Result<T, ApiError> {

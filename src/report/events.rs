@@ -22,7 +22,7 @@ use crate::util::text::printable;
 
 const ATTEMPTS: u32 = 3;
 /// How long an Event waits for the request budget, which drains use first.
-const LONGEST_WAIT: Duration = secs(300);
+pub const LONGEST_WAIT: Duration = secs(300);
 /// The API server refuses more.
 pub const LONGEST_MESSAGE: usize = 1000;
 

@@ -1,17 +1,23 @@
 //! Tells what a surge has done: in words, in metrics, and in Events on the workload.
 
+use std::sync::Arc;
+
 use jiff::Timestamp;
 use serde_json::json;
+use tokio::sync::Semaphore;
 
 use super::Sinks;
-use super::events::wait_for_budget;
+use super::events::{LONGEST_MESSAGE, LONGEST_WAIT, wait_for_budget};
 use super::messages::span;
-use crate::cluster::Cluster;
+use crate::cluster::{Cluster, bounded};
 use crate::engine::objects::ApiError;
 use crate::engine::protocol::{SurgeReport, SurgeResult};
 use crate::engine::surge::{SurgeChange, SurgeRecord};
 use crate::log::{self, LogLine, Priority};
 use crate::util::text::printable;
+
+/// More Events at once would delay the gates in a busy API server.
+const EVENTS_IN_FLIGHT: usize = 8;
 
 /// What follows a pod's name, in the log and below a report.
 pub fn describe(surge: &SurgeReport) -> String {
@@ -61,6 +67,7 @@ pub fn line(record: &SurgeRecord) -> LogLine {
 pub struct SurgeReporter {
     sinks: Sinks,
     cluster: Cluster,
+    event_turns: Arc<Semaphore>,
 }
 
 impl SurgeReporter {
@@ -68,6 +75,7 @@ impl SurgeReporter {
         SurgeReporter {
             sinks: sinks.clone(),
             cluster: cluster.clone(),
+            event_turns: Arc::new(Semaphore::new(EVENTS_IN_FLIGHT)),
         }
     }
 
@@ -108,7 +116,7 @@ impl SurgeReporter {
             },
             "related": {"apiVersion": "v1", "kind": "Pod", "namespace": pod.namespace, "name": pod.name, "uid": pod.uid},
             "reason": reason,
-            "message": message.chars().take(super::events::LONGEST_MESSAGE).collect::<String>(),
+            "message": message.chars().take(LONGEST_MESSAGE).collect::<String>(),
             "type": kind,
             "source": {"component": "drainlock"},
             "reportingComponent": "drainlock",
@@ -119,10 +127,12 @@ impl SurgeReporter {
         let namespace = workload.namespace.clone();
         let cluster = self.cluster.clone();
         let budget = self.sinks.budget.clone();
+        let turns = self.event_turns.clone();
         let errors = self.sinks.metrics.errors("events");
         // An Event is not worth a retry or a warning: the log and the report have the same.
         tokio::spawn(async move {
             let posted: Result<(), ApiError> = async {
+                let _turn = bounded(LONGEST_WAIT, async { Ok(turns.acquire().await) }).await?;
                 wait_for_budget(&budget).await?;
                 cluster.post_event(&namespace, &event).await
             }

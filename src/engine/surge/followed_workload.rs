@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use super::in_flight::InFlight;
 use super::lookups::{Lookup, NamespaceLookups};
 use super::protocol::{SurgeAction, SurgeChange, SurgeRecord, SurgeStep};
 use super::releases::Releases;
@@ -20,6 +21,7 @@ pub struct WorkloadContext<'a> {
     pub going: Option<&'a BTreeSet<String>>,
     pub lookups: &'a mut NamespaceLookups,
     pub releases: &'a mut Releases,
+    pub in_flight: &'a mut InFlight,
     /// How long after the end of its wait a release expires.
     pub overtime: Duration,
     /// When any workload last got a new pod.
@@ -182,7 +184,9 @@ impl FollowedWorkload {
     /// Returns the UIDs of the offered pods that need nothing more.
     pub fn advance(&mut self, step: &mut SurgeStep, context: &mut WorkloadContext) -> Vec<String> {
         self.reconsider(step, context);
-        self.read(step, context.lookups);
+        if self.needs_policies() {
+            context.lookups.expire_policies(step.now);
+        }
         if let Some(why) = self.why_it_cannot_be_followed(step) {
             for (uid, offered) in &mut self.offered {
                 offered.open(&why);
@@ -203,21 +207,35 @@ impl FollowedWorkload {
         over
     }
 
-    fn read(&mut self, step: &mut SurgeStep, lookups: &mut NamespaceLookups) {
-        let has_undecided = self.offered.values().any(|it| it.plan == Plan::Undecided);
-        if has_undecided && self.id.kind == "Deployment" {
-            lookups.ask_for_policies(step, &self.id.namespace);
+    fn needs_policies(&self) -> bool {
+        self.id.kind == "Deployment" && self.offered.values().any(|it| it.plan == Plan::Undecided)
+    }
+
+    /// Asks for whatever the last pass lacked.
+    pub fn read(
+        &mut self,
+        step: &mut SurgeStep,
+        in_flight: &mut InFlight,
+        lookups: &mut NamespaceLookups,
+    ) {
+        if self.needs_policies() {
+            lookups.ask_for_policies(step, in_flight, &self.id.namespace);
         }
-        (self.spec).ask(step, || SurgeAction::ReadWorkload(self.id.clone()));
+        (self.spec).ask(step, in_flight, || {
+            SurgeAction::ReadWorkload(self.id.clone())
+        });
         if let Some(spec) = self.spec.result.last()
             && !self.is_watched
             && step.may_send(RequestClass::FirstEviction, 1)
         {
             self.is_watched = true;
-            step.act(SurgeAction::WatchPods {
-                workload: self.id.clone(),
-                selector: spec.selector.query_without(HASH_LABEL),
-            });
+            in_flight.send(
+                step,
+                SurgeAction::WatchPods {
+                    workload: self.id.clone(),
+                    selector: spec.selector.query_without(HASH_LABEL),
+                },
+            );
         }
     }
 

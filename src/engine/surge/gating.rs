@@ -122,7 +122,6 @@ impl FollowedWorkload {
         let due = self.spec.answered.max(not_before) + REREAD;
         if self.spec.result.is_current() && step.reached(due) {
             self.spec.result.mark_stale();
-            step.reached(step.now + Duration::from_millis(1));
         }
     }
 

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use super::in_flight::InFlight;
 use super::protocol::{SurgeAction, SurgeStep};
 use crate::engine::objects::{ApiError, NamespacePolicies, Observed};
 use crate::engine::requests::RetryPacer;
@@ -12,7 +13,7 @@ const LONGEST_RETRY: Duration = secs(3);
 /// Policies that are older are read again before a pod is judged by them.
 const POLICIES_LAST: Duration = secs(10);
 /// Services, budgets, NetworkPolicies and quotas.
-const LISTS_OF_POLICIES: u32 = 4;
+pub const LISTS_OF_POLICIES: u32 = 4;
 
 /// One read, which is sent again until the API server has given a verdict.
 #[derive(Debug)]
@@ -34,9 +35,14 @@ impl<T> Default for Lookup<T> {
 
 impl<T> Lookup<T> {
     /// Lookups yield to releases and gates, which are what they are for.
-    pub fn ask(&mut self, step: &mut SurgeStep, read: impl FnOnce() -> SurgeAction) {
+    pub fn ask(
+        &mut self,
+        step: &mut SurgeStep,
+        in_flight: &mut InFlight,
+        read: impl FnOnce() -> SurgeAction,
+    ) {
         if self.is_due(step, RequestClass::FirstEviction, 1) {
-            step.act(read());
+            in_flight.send(step, read());
         }
     }
 
@@ -63,13 +69,21 @@ pub struct NamespaceLookups {
 }
 
 impl NamespaceLookups {
-    pub fn ask_for_policies(&mut self, step: &mut SurgeStep, namespace: &str) {
-        if step.now >= self.policies.answered + POLICIES_LAST {
+    pub fn expire_policies(&mut self, now: Moment) {
+        if now >= self.policies.answered + POLICIES_LAST {
             self.policies.result.mark_stale();
         }
+    }
+
+    pub fn ask_for_policies(
+        &mut self,
+        step: &mut SurgeStep,
+        in_flight: &mut InFlight,
+        namespace: &str,
+    ) {
         // Every release in the namespace waits for these, so they go before other lookups.
         if (self.policies).is_due(step, RequestClass::Control, LISTS_OF_POLICIES) {
-            step.act(SurgeAction::ReadPolicies(namespace.to_owned()));
+            in_flight.send(step, SurgeAction::ReadPolicies(namespace.to_owned()));
         }
     }
 }
@@ -78,11 +92,12 @@ impl NamespaceLookups {
 pub fn access_modes(
     lookups: &mut BTreeMap<String, Lookup<Vec<String>>>,
     step: &mut SurgeStep,
+    in_flight: &mut InFlight,
     namespace: &str,
     pvc: &str,
 ) -> Option<Vec<String>> {
     let lookup = lookups.entry(pvc.to_owned()).or_default();
-    lookup.ask(step, || SurgeAction::ReadAccessModes {
+    lookup.ask(step, in_flight, || SurgeAction::ReadAccessModes {
         namespace: namespace.to_owned(),
         pvc: pvc.to_owned(),
     });

@@ -114,8 +114,15 @@ impl FollowedWorkload {
             surges_all: offered.surges_all,
         };
         let has_time = offered.until > step.now + SHORTEST_WAIT;
-        let mut modes =
-            |pvc: &str| access_modes(&mut lookups.access_modes, step, &self.id.namespace, pvc);
+        let mut modes = |pvc: &str| {
+            access_modes(
+                &mut lookups.access_modes,
+                step,
+                context.in_flight,
+                &self.id.namespace,
+                pvc,
+            )
+        };
         let (why, pace) = match Eligibility::of(pod, &facts, &mut modes)? {
             Eligibility::Release if has_time => {
                 let release = self.release_of(step, context.overtime, pod)?;

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use super::in_flight::InFlight;
 use super::protocol::{SurgeAction, SurgeChange, SurgeRecord, SurgeStep};
 use crate::engine::objects::{ApiError, Owner, PodId, Release};
 use crate::engine::requests::RetryPacer;
@@ -94,9 +95,12 @@ impl Releases {
         self.0.values()
     }
 
-    pub fn advance(&mut self, step: &mut SurgeStep) {
+    pub fn advance(&mut self, step: &mut SurgeStep, in_flight: &mut InFlight) {
         for pod in self.0.values_mut() {
             let has_work = pod.undo.is_some() || pod.state != ReleaseState::Released;
+            if has_work && !in_flight.has_room(step) {
+                return;
+            }
             if has_work && pod.pacer.start(step) {
                 pod.sent_undo = pod.undo.is_some();
                 pod.state = ReleaseState::InDoubt;
@@ -104,7 +108,7 @@ impl Releases {
                     true => SurgeAction::Undo,
                     false => SurgeAction::Release,
                 };
-                step.act(patch(pod.pod.clone(), pod.release.clone()));
+                in_flight.send(step, patch(pod.pod.clone(), pod.release.clone()));
             }
         }
     }

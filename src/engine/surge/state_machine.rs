@@ -3,46 +3,39 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use super::followed_workload::{FollowedWorkload, OfferedPod, Plan, WorkloadContext};
+use super::followed_workload::{FollowedWorkload, Plan, WorkloadContext};
+use super::in_flight::InFlight;
 use super::lookups::NamespaceLookups;
+use super::offers::OfferingNode;
 use super::protocol::{SurgeAction, SurgeEvent, SurgeStep};
 use super::releases::{PatchOutcome, Releases};
-use crate::engine::objects::{
-    ApiError, Gate, GateState, Gates, IncidentOffer, MOST_OFFERED_PODS, NodeOffers, Observed,
-    Owner, PodId, WatchEvent,
-};
-use crate::engine::{Moment, Now, RequestBudget, millis, secs};
+use crate::engine::objects::{ApiError, Gates, NodeOffers, Observed, Owner, PodId, WatchEvent};
+use crate::engine::{Moment, Now, RequestBudget, secs};
 
 /// How long after the end of its wait a released pod may still be evicted, before it is given back.
 const EVICTION_TIME: Duration = secs(60);
-/// No setting allows a longer wait, so an offer that names one is not believed.
-const LONGEST_WAIT: Duration = secs(3600);
 
 /// Decides which offered pods are released, and when each may be evicted.
 #[derive(Debug)]
 pub struct Surge {
     budget: RequestBudget,
     rng: fastrand::Rng,
-    overtime: Duration,
+    pub(super) overtime: Duration,
     /// The names of the cordoned nodes. A node that offers pods is going, whatever the watch says.
     cordoned: Observed<BTreeSet<String>>,
     is_watching_nodes: bool,
-    nodes: BTreeMap<String, OfferingNode>,
+    pub(super) nodes: BTreeMap<String, OfferingNode>,
     /// The cordoned nodes and the offering ones; `None` when it must be worked out again.
-    going: Option<BTreeSet<String>>,
-    workloads: BTreeMap<Owner, FollowedWorkload>,
+    pub(super) going: Option<BTreeSet<String>>,
+    pub(super) workloads: BTreeMap<Owner, FollowedWorkload>,
     namespaces: BTreeMap<String, NamespaceLookups>,
     pub(super) releases: Releases,
+    in_flight: InFlight,
+    /// The workloads that have not read since their last pass, by when their first wait ends.
+    readers: BTreeSet<(Moment, Owner)>,
     last_creation: Moment,
     /// The nodes whose gates have changed since they were last taken.
-    changed: BTreeSet<String>,
-}
-
-#[derive(Debug, Default)]
-struct OfferingNode {
-    offers: Vec<IncidentOffer>,
-    /// It has every pod that has been offered, also after the pod has gone.
-    gates: Gates,
+    pub(super) changed: BTreeSet<String>,
 }
 
 impl Surge {
@@ -59,6 +52,8 @@ impl Surge {
             workloads: BTreeMap::new(),
             namespaces: BTreeMap::new(),
             releases: Releases::default(),
+            in_flight: InFlight::default(),
+            readers: BTreeSet::new(),
             last_creation: Moment::BOOT,
             changed: BTreeSet::new(),
         }
@@ -90,6 +85,7 @@ impl Surge {
     }
 
     pub(super) fn apply(&mut self, step: &mut SurgeStep, event: SurgeEvent) {
+        self.in_flight.see(&event);
         match event {
             SurgeEvent::Offered(node, offer) => {
                 self.set_offers(step, &node, offer.as_slice(), None)
@@ -178,134 +174,6 @@ impl Surge {
         }
     }
 
-    /// `earlier` is what another leader has answered, whose open gates stay open.
-    pub(super) fn set_offers(
-        &mut self,
-        step: &SurgeStep,
-        node: &str,
-        offers: &[IncidentOffer],
-        earlier: Option<&Gates>,
-    ) {
-        let before = self.nodes.get(node).map(|it| it.offers.as_slice());
-        if before.unwrap_or_default() == offers {
-            return;
-        }
-        self.going
-            .take_if(|going| offers.is_empty() || !going.contains(node));
-        self.changed.insert(node.to_owned());
-        let before = self.nodes.remove(node).unwrap_or_default();
-        let mut gates = Gates {
-            version: Gates::VERSION,
-            incidents: offers
-                .iter()
-                .map(|(incident, _)| incident.clone())
-                .collect(),
-            pods: BTreeMap::new(),
-        };
-        for (incident, offer) in offers {
-            for (id, uid, until) in offer.pods().take(MOST_OFFERED_PODS) {
-                let offered = OfferedPod {
-                    node: node.to_owned(),
-                    incident: incident.clone(),
-                    until: step.clock.moment_of(until).min(step.now + LONGEST_WAIT),
-                    warmup: millis(offer.warmup_millis).min(LONGEST_WAIT),
-                    surges_all: offer.all,
-                    plan: Plan::Undecided,
-                    gate: Gate::default(),
-                    spare_since: None,
-                };
-                let known = gates.pods.get(uid).or(before.gates.of(incident, uid));
-                let answered = earlier.and_then(|earlier| earlier.of(incident, uid));
-                let gate = self.take_offer(step, id, uid, offered, known, answered);
-                gates.pods.insert(uid.clone(), gate);
-            }
-        }
-        for (id, uid, _) in before.offers.iter().flat_map(|(_, offer)| offer.pods()) {
-            if !gates.pods.contains_key(uid) {
-                self.withdraw(node, id, uid);
-            }
-        }
-        if !offers.is_empty() {
-            let offers = offers.to_vec();
-            self.nodes
-                .insert(node.to_owned(), OfferingNode { offers, gates });
-        }
-    }
-
-    /// `known` is this process's own gate for the pod, if the pod was on offer before.
-    fn take_offer(
-        &mut self,
-        step: &SurgeStep,
-        id: &Owner,
-        uid: &str,
-        mut offered: OfferedPod,
-        known: Option<&Gate>,
-        answered: Option<&Gate>,
-    ) -> Gate {
-        if let Some(workload) = self.workloads.get_mut(id)
-            && let Some(followed) = workload.offered.get_mut(uid)
-        {
-            // A node can offer only its own pods, which the workload's pass sees to.
-            if followed.node != offered.node {
-                offered.open("it is on another node");
-                return offered.gate;
-            }
-            let is_same_incident = followed.incident == offered.incident;
-            if is_same_incident || known.is_some() {
-                followed.until = followed.until.min(offered.until);
-            } else {
-                *followed = offered;
-            }
-            let gate = followed.gate.clone();
-            workload.touch();
-            return gate;
-        }
-        if let Some(gate) = known {
-            return gate.clone();
-        }
-        if step.now >= offered.until + self.overtime {
-            offered.open("it is no longer waited for");
-            return offered.gate;
-        }
-        let workload =
-            (self.workloads.entry(id.clone())).or_insert_with(|| FollowedWorkload::new(id.clone()));
-        offered.gate = answered.cloned().unwrap_or_default();
-        match offered.gate.state {
-            GateState::Open => offered.plan = Plan::Done,
-            // How many were ready before the first went is not known, so all must be.
-            GateState::Waiting => {
-                workload.ready_before = Some(usize::MAX).filter(|_| id.kind == "StatefulSet")
-            }
-            _ => {}
-        }
-        let gate = offered.gate.clone();
-        workload.offered.insert(uid.to_owned(), offered);
-        workload.touch();
-        gate
-    }
-
-    fn withdraw(&mut self, node: &str, id: &Owner, uid: &str) {
-        let Some(workload) = self.workloads.get_mut(id) else {
-            return;
-        };
-        if workload.offered.get(uid).is_some_and(|it| it.node == node) {
-            workload.offered.remove(uid);
-            workload.touch();
-            self.releases.undo(uid, "its drain is no longer going on");
-        }
-    }
-
-    /// For a node whose machine has gone: undoing would only stop the replacements that are starting.
-    pub(super) fn abandon(&mut self, step: &SurgeStep, node: &str) {
-        let offered = self
-            .nodes
-            .get(node)
-            .into_iter()
-            .flat_map(|it| it.gates.pods.keys());
-        offered.for_each(|uid| self.releases.forget(uid));
-        self.set_offers(step, node, &[], None);
-    }
-
     /// Drops all that is followed, and leaves the releases to another process.
     pub(super) fn stand_down(&mut self, step: &mut SurgeStep) {
         for (id, workload) in std::mem::take(&mut self.workloads) {
@@ -349,7 +217,18 @@ impl Surge {
             self.namespaces
                 .retain(|namespace, _| in_use.contains(namespace));
         }
-        self.releases.advance(step);
+        self.releases.advance(step, &mut self.in_flight);
+        while !self.readers.is_empty() && self.in_flight.has_room(step) {
+            if let Some((_, id)) = self.readers.pop_first()
+                && let Some(workload) = self.workloads.get_mut(&id)
+            {
+                let lookups = self.namespaces.entry(id.namespace).or_default();
+                let others_wake = std::mem::replace(&mut step.wake, workload.wake);
+                workload.read(step, &mut self.in_flight, lookups);
+                workload.wake = step.wake;
+                step.reached(others_wake);
+            }
+        }
     }
 
     fn advance_workload(&mut self, step: &mut SurgeStep, id: &Owner) {
@@ -360,6 +239,7 @@ impl Surge {
             going: self.going.as_ref(),
             lookups: self.namespaces.entry(id.namespace.clone()).or_default(),
             releases: &mut self.releases,
+            in_flight: &mut self.in_flight,
             overtime: self.overtime,
             last_creation: self.last_creation,
         };
@@ -380,7 +260,9 @@ impl Surge {
             }
         }
         workload.offered.retain(|uid, _| !over.contains(uid));
-        if workload.offered.is_empty() {
+        if let Some(until) = workload.offered.values().map(|it| it.until).min() {
+            self.readers.insert((until, id.clone()));
+        } else {
             if workload.is_watched {
                 step.act(SurgeAction::StopWatchingPods(id.clone()));
             }
