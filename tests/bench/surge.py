@@ -48,17 +48,18 @@ def surge_burst(rig: Rig) -> Iterator[Row]:
 
     The floor is taken before, on 100 other nodes: the same releases are sent bare over 32 open
     connections, under the same admission policy, and then the evictions of whichever pods have a
-    ready replacement. Both include the real scheduler.
+    ready replacement. Both include the real scheduler, and share the cores with the 100 daemons
+    and their stand-ins for IMDS.
     """
     count, each = rig.size(100, 4), rig.size(30, 5)
     controller = _install_controller(rig)
     rig.fleet.configure(max_concurrent=0, max_zones=0)
+    members = [rig.fleet.add(labels={"pool": "real"}, config=BURST) for _ in range(count)]
+    rig.fleet.wait_until_started(*members)
     floor = _burst_floor(rig, count, each)
     # Only now, or it would undo the floor's releases, which belong to no drain.
     controller.start()
 
-    members = [rig.fleet.add(labels={"pool": "real"}, config=BURST) for _ in range(count)]
-    rig.fleet.wait_until_started(*members)
     nodes = [member.node for member in members]
     old = _fill(rig, "real", nodes, each, _add_namespaces(rig, "real", each))
     began = time.time()
