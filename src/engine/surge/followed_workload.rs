@@ -26,6 +26,8 @@ pub struct WorkloadContext<'a> {
     pub overtime: Duration,
     /// When any workload last got a new pod.
     pub last_creation: Moment,
+    /// How many other workloads have pods on offer.
+    pub others: u32,
 }
 
 /// A pod that a drain has offered.

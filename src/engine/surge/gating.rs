@@ -8,10 +8,13 @@ use super::followed_workload::{
 };
 use super::protocol::{SurgeChange, SurgeStep};
 use crate::engine::objects::{Gate, GateState};
-use crate::engine::{Moment, secs};
+use crate::engine::{Moment, millis, secs};
 
 /// A ReplicaSet that has made no pod this long after any controller last did is not going to.
 const CREATION: Duration = secs(20);
+/// What each other workload may add to the ReplicaSet controller's backlog: four requests, at its
+/// default of 20 a second.
+const BACKLOG_PER_WORKLOAD: Duration = millis(200);
 /// A release that got no replacement is undone this long before the pod is evicted regardless.
 const UNDO_AHEAD: Duration = secs(2);
 /// While a workload is short of pods, it is read this often, since it may have been scaled down.
@@ -256,7 +259,10 @@ impl FollowedWorkload {
         };
         if lacks_pods {
             // While other workloads get their pods, this one is more likely to be in the backlog.
-            self.reread(step, context.last_creation);
+            self.reread(
+                step,
+                context.last_creation.max(self.spec.answered) + backlog(context),
+            );
         }
         // Those whose waits end last are the ones that are held.
         for (position, uid) in order.iter().rev().enumerate() {
@@ -304,7 +310,7 @@ impl FollowedWorkload {
     /// When many nodes go at once, the ReplicaSet controller can be minutes behind, and still at work.
     fn undo_at(&self, offered: &OfferedPod, released: Moment, context: &WorkloadContext) -> Moment {
         let short_since = released.max(self.last_removal.unwrap_or(released));
-        let given_up = short_since.max(context.last_creation) + CREATION;
+        let given_up = short_since.max(context.last_creation) + CREATION + backlog(context);
         given_up
             .min(offered.until - UNDO_AHEAD)
             .max(released + UNDO_AHEAD / 2)
@@ -324,6 +330,10 @@ impl FollowedWorkload {
             step.record(self.record(&replica.pod, SurgeChange::Replaced(step.now.since(since))));
         }
     }
+}
+
+fn backlog(context: &WorkloadContext) -> Duration {
+    BACKLOG_PER_WORKLOAD * context.others
 }
 
 /// A pod that has no node is not broken, however long it has waited.

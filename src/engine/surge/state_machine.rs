@@ -232,6 +232,7 @@ impl Surge {
     }
 
     fn advance_workload(&mut self, step: &mut SurgeStep, id: &Owner) {
+        let others = self.workloads.len().saturating_sub(1) as u32;
         let Some(workload) = self.workloads.get_mut(id) else {
             return;
         };
@@ -242,6 +243,7 @@ impl Surge {
             in_flight: &mut self.in_flight,
             overtime: self.overtime,
             last_creation: self.last_creation,
+            others,
         };
         // The workload keeps its own wake-up, so that a step costs only the workloads that have work.
         let others_wake = step.wake.take();

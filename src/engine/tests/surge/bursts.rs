@@ -10,6 +10,7 @@ struct Burst {
     /// For the last node. Each node before it waits a second longer.
     waits_end: i64,
     policies_answered_from: Moment,
+    replaced_from: Moment,
     /// How many requests the API server answers in each step, in order of arrival.
     answers: usize,
     /// The requests that it never answers.
@@ -39,6 +40,7 @@ impl Burst {
             pods,
             waits_end: 300,
             policies_answered_from: t(0),
+            replaced_from: t(0),
             answers: usize::MAX,
             hangs: |_| false,
         }
@@ -111,7 +113,9 @@ impl Burst {
             events.extend(unanswered.drain(..self.answers.min(unanswered.len())));
             let namespace = unanswered_namespace.take_if(|_| now >= self.policies_answered_from);
             events.extend(namespace.map(|it| SurgeEvent::Policies(it, Ok(Default::default()))));
-            if let Some(App { id, template, .. }) = released.pop_front() {
+            if let Some(App { id, template, .. }) =
+                released.pop_front_if(|_| now >= self.replaced_from)
+            {
                 let mut pending = template;
                 pending.id.uid += "-new";
                 pending.ready = false;
@@ -129,6 +133,18 @@ fn backlog_of_replacements_costs_no_requests_and_holds_up_no_release() {
     let is_read = |it: &&SurgeAction| matches!(it, SurgeAction::ReadWorkload(_));
     assert_eq!(sent.releases().len(), 900);
     assert_eq!(sent.actions.iter().filter(is_read).count(), 900);
+}
+
+#[test]
+fn replica_set_controller_gets_time_for_its_backlog() {
+    let burst = Burst {
+        replaced_from: t(60),
+        ..Burst::of(600)
+    };
+    let sent = burst.run(60);
+    let count = |is_it: fn(&&SurgeAction) -> bool| sent.actions.iter().filter(is_it).count();
+    assert_eq!(count(|it| matches!(it, SurgeAction::Undo(..))), 0);
+    assert!(count(|it| matches!(it, SurgeAction::ReadWorkload(_))) <= 600 + 10 * 60);
 }
 
 #[test]
