@@ -16,8 +16,10 @@ use crate::engine::{Moment, Rules, Schedule, millis, secs};
 const ANSWER: Duration = secs(2);
 /// The controller's watch, its write and the drain's watch, and one to spare.
 const ROUND_TRIPS_OF_ANSWER: u32 = 4;
-/// How long an offer gets to reach the Node.
-const PUBLICATION: Duration = secs(3);
+/// The most that a slow offer makes each of those round trips count for.
+const LONGEST_ROUND_TRIP: Duration = secs(5);
+/// How long an offer gets to reach the Node. A busy API server queues a request for up to 15 s.
+const PUBLICATION: Duration = secs(20);
 /// A wait ends this much early, so that the eviction still gives the pod its whole grace.
 const EVICTION_LEAD: Duration = secs(1);
 /// What each further pod adds to that, should all the waits end together.
@@ -248,6 +250,16 @@ impl Wait {
         }
     }
 
+    /// When many nodes go at once, the API server slows down faster than `latency` shows. The time
+    /// that the offer took to reach the Node does show it.
+    fn silent_at(&self, latency: Duration) -> Moment {
+        let Some(published) = self.published else {
+            return self.offered + PUBLICATION;
+        };
+        let round_trip = latency.max(published.since(self.offered).min(LONGEST_ROUND_TRIP));
+        published + ANSWER + round_trip * ROUND_TRIPS_OF_ANSWER
+    }
+
     /// How the wait stands, and why. `None` while the answer is on its way.
     fn judge(
         &self,
@@ -260,8 +272,7 @@ impl Wait {
         let not_replaced = |why: &str| Some((SurgeResult::NotReplaced, why.to_owned()));
         let Gate { state, why, .. } = gate.cloned().unwrap_or_default();
         let is_unanswered = gate.is_none() && context.surge.surger != Some(Surger::ThisProcess);
-        let patience = ANSWER + step.budget.latency() * ROUND_TRIPS_OF_ANSWER;
-        let silent_at = self.published.unwrap_or(self.offered + PUBLICATION) + patience;
+        let silent_at = self.silent_at(step.budget.latency());
         match state {
             GateState::Replaced => Some((SurgeResult::Replaced, why)),
             GateState::Open => not_replaced(&why),

@@ -12,6 +12,15 @@ fn with_no_controller_nothing_is_offered_and_a_silent_one_costs_two_seconds() {
 }
 
 #[test]
+fn controller_is_not_taken_for_silent_while_the_offer_is_on_its_way() {
+    let seen = on_spot([web()])
+        .with(|it| it.throttles_after_cordon = Some(secs(8)))
+        .run();
+    // The replacement cannot be ready sooner.
+    assert!(seen.asked["web-1"].0 >= t(28));
+}
+
+#[test]
 fn new_leader_carries_on_from_any_step() {
     // The first answer is on the Node within a quarter of a second.
     for after in (300..16_000).step_by(700) {

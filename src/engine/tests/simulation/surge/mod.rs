@@ -11,7 +11,7 @@ use std::time::Duration;
 pub use checks::Seen;
 pub use workloads::{App, deployment, selecting, stateful_set};
 
-use super::harness::{Change, Cluster, EngineId, Happening, Network, Timeline, trace};
+use super::harness::{Change, Cluster, EngineId, Happening, Network, Timeline, Trouble, trace};
 use crate::engine::tests::*;
 use surgers::{Process, ProcessDue, Program};
 use workloads::Reconciled;
@@ -63,6 +63,8 @@ pub struct Scenario {
     pub room_from: Moment,
     /// How far the workloads' controllers and the scheduler are behind.
     pub controllers_lag: Duration,
+    /// For how long the API server throttles every request after the first cordon.
+    pub throttles_after_cordon: Option<Duration>,
     pub script: Vec<(Moment, Scripted)>,
 }
 
@@ -75,6 +77,7 @@ impl Scenario {
             policies: NamespacePolicies::default(),
             room_from: Moment::BOOT,
             controllers_lag: millis(50),
+            throttles_after_cordon: None,
             script: Vec::new(),
         }
     }
@@ -390,6 +393,11 @@ impl SurgeWorld {
 
     fn changed(&mut self, change: &Change) {
         self.notify_processes(change);
+        let is_cordoned = self.cluster.api.nodes.values().any(|it| it.unschedulable);
+        if let Some(span) = (self.scenario.throttles_after_cordon).take_if(|_| is_cordoned) {
+            let now = self.cluster.now();
+            (self.cluster.network.outages).push((now..now + span, Trouble::Throttled));
+        }
         let (Change::Pod(stored) | Change::Evicted(stored) | Change::PodDeleted(stored)) = change
         else {
             return;
