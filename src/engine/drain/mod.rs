@@ -1,6 +1,7 @@
 //! The drain of one node, from the cordon to the last command.
 
 mod context;
+mod controller_silence;
 mod delegation;
 mod eviction_pass;
 mod eviction_retries;

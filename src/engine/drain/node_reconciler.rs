@@ -37,6 +37,7 @@ pub struct NodeReconciler {
     pacer: RetryPacer,
     sent: Option<NodePatch>,
     sent_at: Moment,
+    last_success: Moment,
     /// The version for which a patch got no answer, and until when that may still take effect.
     unanswered: Option<(String, Moment)>,
     /// The longest pause after the request in flight, should it fail.
@@ -57,6 +58,7 @@ impl NodeReconciler {
             pacer: RetryPacer::default(),
             sent: None,
             sent_at: Moment::BOOT,
+            last_success: Moment::BOOT,
             unanswered: None,
             retry: CLAIM_RETRY,
             may_have_claim,
@@ -90,6 +92,11 @@ impl NodeReconciler {
 
     pub fn may_have_claim(&self) -> bool {
         self.may_have_claim
+    }
+
+    /// When a read or a patch last succeeded.
+    pub fn last_success(&self) -> Moment {
+        self.last_success
     }
 
     /// What was learnt while nobody followed the Node may no longer hold.
@@ -157,6 +164,7 @@ impl NodeReconciler {
         match result {
             Ok(_) => {
                 step.budget.measure(step.now.since(self.sent_at));
+                self.last_success = step.now;
                 self.watched(result);
             }
             Err(ApiError::NotFound | ApiError::NoKubeconfig) => self.watched(result),
@@ -188,6 +196,11 @@ impl NodeReconciler {
             self.sent_at = step.now;
             self.retry = retry;
         }
+    }
+
+    /// For a decision that cannot rely on the watch, which may trail.
+    pub fn read(&mut self, step: &mut NodeStep) {
+        self.send(step, None, CLAIM_RETRY);
     }
 
     /// Whether the node is cordoned under `claim`, and with `exclude` out of its load balancers.

@@ -253,6 +253,9 @@ impl Drain {
         if self.add_offer_to_claim(step, context) {
             context.reconciler.claim(step, &context.claim, exclude);
         }
+        if self.evictor.gates.take_need_for_node() {
+            context.reconciler.read(step);
+        }
         match self.stage {
             DrainStage::Cordon => marked || self.cordon_is_overdue(step, context),
             DrainStage::Slot => self.has_turn(step, context),
@@ -315,6 +318,7 @@ impl Drain {
                     .node()
                     .last()
                     .and_then(|it| it.gates.as_ref()),
+                node_answered: context.reconciler.last_success(),
             },
             rules: context.rules,
             schedule: context.schedule,

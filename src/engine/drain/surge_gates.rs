@@ -6,20 +6,13 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use super::controller_silence::ControllerSilence;
 use super::eviction_pass::EvictionContext;
 use super::pod_outcomes::PodOutcomes;
 use crate::engine::objects::{Gate, GateState, Gates, MOST_OFFERED_PODS, Offer, Owner, Pod};
 use crate::engine::protocol::{NodeStep, Record, SurgeReport, SurgeResult};
 use crate::engine::{Moment, Rules, Schedule, millis, secs};
 
-/// How long the controller gets to answer an offer that is on the Node, besides the round trips.
-const ANSWER: Duration = secs(2);
-/// The controller's watch, its write and the drain's watch, and one to spare.
-const ROUND_TRIPS_OF_ANSWER: u32 = 4;
-/// The most that a slow offer makes each of those round trips count for.
-const LONGEST_ROUND_TRIP: Duration = secs(5);
-/// How long an offer gets to reach the Node. A busy API server queues a request for up to 15 s.
-const PUBLICATION: Duration = secs(20);
 /// A wait ends this much early, so that the eviction still gives the pod its whole grace.
 const EVICTION_LEAD: Duration = secs(1);
 /// What each further pod adds to that, should all the waits end together.
@@ -47,6 +40,8 @@ pub struct SurgeContext<'a> {
     /// The offer that is in this incident's claim on the Node.
     pub published: Option<&'a Offer>,
     pub gates: Option<&'a Gates>,
+    /// When a request for the Node last succeeded.
+    pub node_answered: Moment,
 }
 
 /// The pods that one drain has offered. The claim is their store, so nothing here is stored.
@@ -58,6 +53,7 @@ pub struct SurgeGates {
     has_read_claim: bool,
     /// The answers of this process's own surge.
     pub told: Option<Gates>,
+    needs_node: bool,
 }
 
 #[derive(Debug)]
@@ -66,8 +62,7 @@ struct Wait {
     /// The end that the offer names.
     until: Moment,
     lead: Duration,
-    /// When the offer was first seen on the Node.
-    published: Option<Moment>,
+    silence: ControllerSilence,
     no_room: Option<String>,
     is_holding: bool,
 }
@@ -78,7 +73,7 @@ impl Wait {
             offered: now,
             until,
             lead,
-            published: None,
+            silence: ControllerSilence::default(),
             no_room: None,
             is_holding: false,
         }
@@ -93,6 +88,11 @@ impl SurgeGates {
     /// Why a pod that is waited for has no node, in a drain that waits for room.
     pub fn no_room(&self) -> Option<&String> {
         self.waits.values().find_map(|wait| wait.no_room.as_ref())
+    }
+
+    /// Whether the last pass has a verdict that waits for a read of the Node.
+    pub fn take_need_for_node(&mut self) -> bool {
+        std::mem::take(&mut self.needs_node)
     }
 
     /// After a restart, carries on with the offer that is on the Node, so that nothing is undone.
@@ -156,9 +156,6 @@ impl SurgeGates {
                 .published
                 .is_some_and(|it| it.pods().any(|(_, it, _)| it == uid))
         };
-        if wait.published.is_none() && is_published() {
-            wait.published = Some(step.now);
-        }
         let gates = self.told.as_ref().or(surge.gates);
         let gate = gates.and_then(|gates| gates.of(surge.incident, uid));
         let offered_until = wait.until;
@@ -176,7 +173,13 @@ impl SurgeGates {
         }
         let is_over =
             step.reached(needed_at) || (wait.no_room.is_none() && step.reached(wait.until));
-        let report = wait.judge(step, context, pod, gate, is_over);
+        // A controller that has released the pod is not silent, though it may have died since.
+        let is_unanswered =
+            gate.is_none() && surge.surger != Some(Surger::ThisProcess) && !pod.is_released();
+        let is_silent = is_unanswered
+            && (wait.silence).is_established(step, wait.offered, is_published, surge.node_answered);
+        let report = judge(step, pod, gate, is_over, is_silent);
+        self.needs_node |= report.is_none() && is_unanswered && wait.silence.needs_node();
         let holds = report
             .as_ref()
             .is_none_or(|(result, _)| *result == SurgeResult::Waiting);
@@ -249,45 +252,31 @@ impl Wait {
             None => {}
         }
     }
+}
 
-    /// When many nodes go at once, the API server slows down faster than `latency` shows. The time
-    /// that the offer took to reach the Node does show it.
-    fn silent_at(&self, latency: Duration) -> Moment {
-        let Some(published) = self.published else {
-            return self.offered + PUBLICATION;
-        };
-        let round_trip = latency.max(published.since(self.offered).min(LONGEST_ROUND_TRIP));
-        published + ANSWER + round_trip * ROUND_TRIPS_OF_ANSWER
-    }
-
-    /// How the wait stands, and why. `None` while the answer is on its way.
-    fn judge(
-        &self,
-        step: &mut NodeStep,
-        context: &EvictionContext,
-        pod: &Pod,
-        gate: Option<&Gate>,
-        is_over: bool,
-    ) -> Option<(SurgeResult, String)> {
-        let not_replaced = |why: &str| Some((SurgeResult::NotReplaced, why.to_owned()));
-        let Gate { state, why, .. } = gate.cloned().unwrap_or_default();
-        let is_unanswered = gate.is_none() && context.surge.surger != Some(Surger::ThisProcess);
-        let silent_at = self.silent_at(step.budget.latency());
-        match state {
-            GateState::Replaced => Some((SurgeResult::Replaced, why)),
-            GateState::Open => not_replaced(&why),
-            _ if !pod.ready => not_replaced("it is no longer ready"),
-            GateState::Deciding if is_over => not_replaced("the wait ended with no answer"),
-            _ if is_over => not_replaced(&format!("the wait ended while {why}")),
-            // A controller that has released the pod is not silent, though it may have died since.
-            _ if is_unanswered && !pod.is_released() && step.reached(silent_at) => {
-                let warning = "the controller is installed, but has not answered; pods are evicted without a surge";
-                step.record(Record::Warning(warning.into()));
-                not_replaced("the controller did not answer")
-            }
-            GateState::Deciding => None,
-            _ => Some((SurgeResult::Waiting, why)),
+/// How a pod's wait stands, and why. `None` while the answer is on its way.
+fn judge(
+    step: &mut NodeStep,
+    pod: &Pod,
+    gate: Option<&Gate>,
+    is_over: bool,
+    is_silent: bool,
+) -> Option<(SurgeResult, String)> {
+    let not_replaced = |why: &str| Some((SurgeResult::NotReplaced, why.to_owned()));
+    let Gate { state, why, .. } = gate.cloned().unwrap_or_default();
+    match state {
+        GateState::Replaced => Some((SurgeResult::Replaced, why)),
+        GateState::Open => not_replaced(&why),
+        _ if !pod.ready => not_replaced("it is no longer ready"),
+        GateState::Deciding if is_over => not_replaced("the wait ended with no answer"),
+        _ if is_over => not_replaced(&format!("the wait ended while {why}")),
+        _ if is_silent => {
+            let warning = "the controller is installed, but has not answered; pods are evicted without a surge";
+            step.record(Record::Warning(warning.into()));
+            not_replaced("the controller did not answer")
         }
+        GateState::Deciding => None,
+        _ => Some((SurgeResult::Waiting, why)),
     }
 }
 

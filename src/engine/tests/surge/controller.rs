@@ -21,6 +21,22 @@ fn controller_is_not_taken_for_silent_while_the_offer_is_on_its_way() {
 }
 
 #[test]
+fn controller_is_not_taken_for_silent_while_the_api_server_holds_up_its_answer() {
+    let seen = on_spot([web()])
+        .with(|it| it.throttles_after_offer = Some(secs(8)))
+        .run();
+    assert!(seen.asked["web-1"].0 >= t(28));
+}
+
+#[test]
+fn silent_controller_is_given_up_though_the_node_cannot_be_read() {
+    let seen = drained(Installed::SilentController, [web()])
+        .with(|it| it.throttles_after_offer = Some(secs(60)))
+        .run();
+    assert_eq!(second(seen.asked["web-1"].0), 32);
+}
+
+#[test]
 fn new_leader_carries_on_from_any_step() {
     // The first answer is on the Node within a quarter of a second.
     for after in (300..16_000).step_by(700) {

@@ -65,6 +65,8 @@ pub struct Scenario {
     pub controllers_lag: Duration,
     /// For how long the API server throttles every request after the first cordon.
     pub throttles_after_cordon: Option<Duration>,
+    /// The same after the first offer is on a Node.
+    pub throttles_after_offer: Option<Duration>,
     pub script: Vec<(Moment, Scripted)>,
 }
 
@@ -78,6 +80,7 @@ impl Scenario {
             room_from: Moment::BOOT,
             controllers_lag: millis(50),
             throttles_after_cordon: None,
+            throttles_after_offer: None,
             script: Vec::new(),
         }
     }
@@ -393,8 +396,13 @@ impl SurgeWorld {
 
     fn changed(&mut self, change: &Change) {
         self.notify_processes(change);
-        let is_cordoned = self.cluster.api.nodes.values().any(|it| it.unschedulable);
-        if let Some(span) = (self.scenario.throttles_after_cordon).take_if(|_| is_cordoned) {
+        let nodes = || self.cluster.api.nodes.values();
+        let is_cordoned = |_: &mut _| nodes().any(|it| it.unschedulable);
+        let has_offer =
+            |_: &mut _| nodes().any(|it| !NodeOffers::from(it.clone()).offers.is_empty());
+        let span = (self.scenario.throttles_after_cordon.take_if(is_cordoned))
+            .or(self.scenario.throttles_after_offer.take_if(has_offer));
+        if let Some(span) = span {
             let now = self.cluster.now();
             (self.cluster.network.outages).push((now..now + span, Trouble::Throttled));
         }
