@@ -64,7 +64,7 @@ pub const FEW_NODES: usize = 8;
 const LIMITED_AT_ONCE: usize = 16;
 /// The pods of 500 nodes are known in 10 s.
 const POD_LISTS_PER_SECOND: u32 = 50;
-/// As fast as the request budget lets a surge begin to follow workloads.
+/// No slower than the request budget lets a surge begin to follow workloads.
 const WORKLOAD_LISTS_PER_SECOND: u32 = 200;
 /// A node's state is written several times in one incident.
 const STATE_WRITES_PER_SECOND: u32 = 100;

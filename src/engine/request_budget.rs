@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use super::time::{Moment, millis, secs};
 
-/// 200 requests a second to the API server.
-const REQUEST_INTERVAL: Duration = millis(5);
+/// 333 requests a second to the API server. With the burst, no second has more than 500.
+const REQUEST_INTERVAL: Duration = millis(3);
 /// 20 calls a second to Auto Scaling, after a burst of 100.
 const AUTO_SCALING_INTERVAL: Duration = millis(50);
 const AUTO_SCALING_BURST: u32 = 100;
@@ -33,11 +33,11 @@ impl RequestClass {
     /// How much of the burst the class may use. The rest is kept for the classes before it.
     fn burst(self) -> u32 {
         match self {
-            RequestClass::Due => 300,
-            RequestClass::Control => 275,
-            RequestClass::FirstEviction => 250,
-            RequestClass::Retry => 200,
-            RequestClass::Report => 150,
+            RequestClass::Due => 150,
+            RequestClass::Control => 135,
+            RequestClass::FirstEviction => 120,
+            RequestClass::Retry => 100,
+            RequestClass::Report => 50,
             RequestClass::AutoScaling => AUTO_SCALING_BURST,
         }
     }

@@ -16,7 +16,7 @@ from testbed.kubernetes.audit import OPERATOR, Request, distinct_watches
 from testbed.kubernetes.chart import queue_user
 from testbed.kubernetes.tcp_proxy import TcpProxy
 
-# The most requests in any one second: a process's burst of 300, and its 200 a second.
+# The most requests in any one second: a process's burst of 150 and its 333 a second, rounded up.
 CEILING = 500
 
 

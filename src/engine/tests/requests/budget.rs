@@ -21,7 +21,7 @@ fn each_class_leaves_part_of_the_burst_to_those_before_it() {
     ];
     assert_eq!(
         classes.map(|class| burst(&budget, class)),
-        [150, 50, 50, 25, 25]
+        [50, 50, 20, 15, 15]
     );
     assert_eq!(burst(&budget, RequestClass::AutoScaling), 100);
 }
@@ -39,7 +39,18 @@ fn deletions_that_are_due_get_the_whole_rate() {
             *sent += usize::from(budget.take(now, class, 1).is_ok());
         }
     }
-    assert_eq!(sent, [0, 200]);
+    assert_eq!(sent, [0, 333]);
+}
+
+#[test]
+fn first_evictions_of_a_full_node_go_at_once_and_those_of_a_huge_one_within_three_seconds() {
+    let budget = RequestBudget::for_one_node();
+    let mut sent = burst(&budget, RequestClass::FirstEviction);
+    assert!(sent >= 110 + 10);
+    for now in (1..=3000).map(|elapsed| t(0) + millis(elapsed)) {
+        sent += usize::from(budget.take(now, RequestClass::FirstEviction, 1).is_ok());
+    }
+    assert!(sent >= 1100 + 10, "{sent}");
 }
 
 #[test]

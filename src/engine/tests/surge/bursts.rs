@@ -128,8 +128,8 @@ impl Burst {
 
 #[test]
 fn backlog_of_replacements_costs_no_requests_and_holds_up_no_release() {
-    // Three requests for each pod, at 200 a second.
-    let sent = Burst::of(900).run(14);
+    // Three requests for each pod, at 333 a second.
+    let sent = Burst::of(900).run(9);
     let is_read = |it: &&SurgeAction| matches!(it, SurgeAction::ReadWorkload(_));
     assert_eq!(sent.releases().len(), 900);
     assert_eq!(sent.actions.iter().filter(is_read).count(), 900);
