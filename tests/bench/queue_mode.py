@@ -42,14 +42,18 @@ def queue_burst(rig: Rig) -> Iterator[Row]:
     cordoned: dict[str, float] = {}
     version = rig.cluster.api.get(f"{NODES}?limit=1")["metadata"]["resourceVersion"]
 
-    def note_cordons() -> None:
-        for event in rig.cluster.api.watch(NODES, version, PATIENCE):
-            if event["object"]["spec"].get("unschedulable"):
-                cordoned.setdefault(event["object"]["metadata"]["name"], time.time())
-            if len(cordoned) == count:
-                return
+    def note_cordons(version: str) -> None:
+        # The API server ends a watch that falls behind.
+        while len(cordoned) < count:
+            for event in rig.cluster.api.watch(NODES, version, PATIENCE):
+                node = event["object"]
+                version = node["metadata"]["resourceVersion"]
+                if node["spec"].get("unschedulable"):
+                    cordoned.setdefault(node["metadata"]["name"], time.time())
+                if len(cordoned) == count:
+                    return
 
-    watcher = threading.Thread(target=note_cordons, daemon=True)
+    watcher = threading.Thread(target=note_cordons, args=(version,), daemon=True)
     watcher.start()
     warnings = [sample("spot-warning.json", _instance(node)) for node in nodes]
     began = time.time()
