@@ -65,7 +65,7 @@ controller:
     # Takes IPv4 as well. Use 0.0.0.0 where the kernel has no IPv6.
     address: "[::]"
     port: 9092
-  # No limits: memory grows with the cluster.
+  # No limits: memory grows with the cluster, and with the pods that are surged at once.
   resources:
     requests:
       cpu: 50m
