@@ -1,6 +1,7 @@
 //! Random histories, with the promises checked after every step. See docs/testing.md.
 
 mod election;
+mod fault_costs;
 mod group_drain;
 mod harness;
 mod history;
