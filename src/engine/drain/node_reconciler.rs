@@ -37,7 +37,7 @@ pub struct NodeReconciler {
     pacer: RetryPacer,
     sent: Option<NodePatch>,
     sent_at: Moment,
-    last_success: Moment,
+    node_answered: Moment,
     /// The version for which a patch got no answer, and until when that may still take effect.
     unanswered: Option<(String, Moment)>,
     /// The longest pause after the request in flight, should it fail.
@@ -58,7 +58,7 @@ impl NodeReconciler {
             pacer: RetryPacer::default(),
             sent: None,
             sent_at: Moment::BOOT,
-            last_success: Moment::BOOT,
+            node_answered: Moment::BOOT,
             unanswered: None,
             retry: CLAIM_RETRY,
             may_have_claim,
@@ -95,8 +95,8 @@ impl NodeReconciler {
     }
 
     /// When a read or a patch last succeeded.
-    pub fn last_success(&self) -> Moment {
-        self.last_success
+    pub fn node_answered(&self) -> Moment {
+        self.node_answered
     }
 
     /// What was learnt while nobody followed the Node may no longer hold.
@@ -164,7 +164,7 @@ impl NodeReconciler {
         match result {
             Ok(_) => {
                 step.budget.measure(step.now.since(self.sent_at));
-                self.last_success = step.now;
+                self.node_answered = step.now;
                 self.watched(result);
             }
             Err(ApiError::NotFound | ApiError::NoKubeconfig) => self.watched(result),

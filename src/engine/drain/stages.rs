@@ -318,7 +318,7 @@ impl Drain {
                     .node()
                     .last()
                     .and_then(|it| it.gates.as_ref()),
-                node_answered: context.reconciler.last_success(),
+                node_answered: context.reconciler.node_answered(),
             },
             rules: context.rules,
             schedule: context.schedule,
