@@ -65,7 +65,7 @@ def test_every_file_is_there_with_its_checksum():
 
 
 @every_architecture
-def test_the_binary_is_static_and_at_most_14_mb(arch, tmp_path):
+def test_the_binary_is_static_and_at_most_16_mb(arch, tmp_path):
     binary = unpack_binary(arch, tmp_path)
     elf = run("readelf", "--file-header", "--program-headers", "--dynamic", binary)
     assert {"amd64": "X86-64", "arm64": "AArch64"}[arch] in elf
